@@ -1,0 +1,1 @@
+"""Everything that opens a file: tables, model files and atomic output."""

@@ -1,0 +1,11 @@
+"""Sizes past which input is refused before anything large is allocated."""
+
+MAX_COLUMNS = 100_000
+MAX_FULL_COLUMNS = 2_000  # in one full or tied covariance
+MAX_COMPONENTS = 4_096
+MAX_CATEGORIES = 10_000  # in one column
+MAX_PARAMETERS = 20_000_000  # numbers in one model
+MAX_MAGNITUDE = 1e150  # squares must stay finite
+MAX_LINE_BYTES = 4 * 2**20
+MAX_MODEL_BYTES = 2**30
+MAX_MODEL_NESTING = 16

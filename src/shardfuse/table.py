@@ -1,0 +1,83 @@
+"""Rows in memory or mapped from disk, as the numerical code sees them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Missing = Literal["model", "drop", "error"]
+
+BLOCK_CELLS = 2**17
+
+
+def column_key(name: str) -> str:
+    """Names that differ only in case or surrounding spaces are the same column."""
+    return name.strip().casefold()
+
+
+def _row_number(index: int) -> str:
+    return f"row {index + 1}"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which columns to read, and how. Names are matched by `column_key`."""
+
+    columns: tuple[str, ...] | None = None  # exactly these, in this order; None: all numeric ones
+    exclude: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()  # must be there, and be read as numbers
+    labelled: tuple[str, ...] = ()  # must be there, and be read as labels
+    rest_labelled: bool = False  # every chosen column that is not in `numeric` holds labels
+    weight: str | None = None
+    missing: Missing = "model"
+    # Set when a model dictates `columns`: the width that data without names must have. Such data
+    # is matched by name if `columns` are 0, 1, ..., and otherwise by position. 0 refuses it.
+    unnamed_width: int | None = None
+    keep: tuple[str, ...] = ()  # passed through as text, in `Table.kept`
+
+
+@dataclass(frozen=True)
+class Table:
+    """A whole shard, or one block of a stream. NaN is a gap; a label is its index in `labels`."""
+
+    name: str  # as messages should show it
+    columns: tuple[str, ...]
+    source: Array  # (rows, any width), any real dtype and order; read it through `rows`
+    view: Callable[[Array], Array] | None = None  # float64 rows of `source` -> rows of `columns`
+    weights: Array | None = None  # (rows,), positive
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # in order of appearance
+    unnamed_width: int | None = None  # width of the input, if it had no column names
+    locate: Callable[[int], str] = _row_number  # row index -> "line 7"
+    dropped: int = 0  # rows left out by missing="drop"
+    kept: Any = None  # a pyarrow.Table of strings, when `Selection.keep` asks for one
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def rows(self, index: slice | Array = slice(None)) -> Array:
+        """Return (rows, columns) in float64. It may share memory with the source."""
+        block = np.asarray(self.source[index], dtype=np.float64)
+        return block if self.view is None else self.view(block)
+
+    def row_weights(self, index: slice | Array = slice(None)) -> Array | None:
+        return None if self.weights is None else np.asarray(self.weights[index], dtype=np.float64)
+
+    def spans(self, size: int | None = None) -> Iterator[slice]:
+        """Cut the rows into runs of `size`, by default about a megabyte each."""
+        size = size or max(1, BLOCK_CELLS // max(1, self.source.shape[1]))
+        return (slice(start, min(start + size, len(self))) for start in range(0, len(self), size))
+
+    def take(self, index: slice | Array) -> "Table":
+        """Return the chosen rows as a table in memory."""
+        return Table(
+            self.name, self.columns, self.rows(index), None, self.row_weights(index), self.labels
+        )
+
+    def through(self, change: Callable[[Array], Array], **fields: Any) -> "Table":
+        """Return a table whose rows pass through `change` as they are read."""
+        before = self.view
+        view = change if before is None else lambda block: change(before(block))
+        return replace(self, view=view, **fields)
