@@ -9,3 +9,4 @@ MAX_MAGNITUDE = 1e150  # squares must stay finite
 MAX_LINE_BYTES = 4 * 2**20
 MAX_MODEL_BYTES = 2**30
 MAX_MODEL_NESTING = 16
+MAX_SPLIT_FILES = 1_000  # written by one split

@@ -1,0 +1,151 @@
+"""Cut text into whole rows that know their line numbers."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from charset_normalizer import from_bytes
+
+from shardfuse.errors import ShardfuseError, warn
+from shardfuse.limits import MAX_LINE_BYTES
+from shardfuse.table import Array
+
+NO_DELIMITER = "\x1f"  # stands in for the delimiter of a one-column file
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_TOTALS = re.compile(rb'[\s,;|"]*(grand )?(totals?|sum):?"? *[,;|\t]', re.IGNORECASE)
+_NEWLINE, _QUOTE = ord("\n"), ord('"')
+
+
+class Records(NamedTuple):
+    data: bytes  # UTF-8
+    ends: Array  # just past each row's newline
+    lines: Array  # where each row starts
+
+    def pick(self, chosen: Array) -> "Records":
+        sizes = np.diff(self.ends, prepend=0)
+        data = np.frombuffer(self.data, np.uint8)[np.repeat(chosen, sizes)].tobytes()
+        return Records(data, np.cumsum(sizes[chosen]), self.lines[chosen])
+
+    def last(self) -> bytes:
+        return self.data[self.ends[-2] if len(self.ends) > 1 else 0 :]
+
+    def rows(self) -> Iterator[bytes]:
+        ends = self.ends.tolist()
+        return (self.data[start:end] for start, end in zip([0, *ends], ends, strict=False))
+
+
+def detect_encoding(name: str, start: bytes) -> str:
+    sample = start if len(start) < 2**18 else start[: 2**18].rstrip(bytes(range(128, 256)))
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    possible = [encoding for match in matches for encoding in match.could_be_from_charset]
+    if not possible:
+        raise ShardfuseError(f"{name} is not UTF-8, UTF-16 or cp1252 text; set --encoding")
+    return min(possible, key=_ENCODINGS.index)
+
+
+def to_utf8(name: str, pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    if codecs.lookup(encoding).name == "utf-8":
+        yield from pieces  # the parser checks the cells that it reads
+        return
+    try:
+        yield from (text.encode() for text in codecs.iterdecode(pieces, encoding))
+    except UnicodeError as error:
+        raise ShardfuseError(f"{name} is not {encoding} text throughout; set --encoding") from error
+
+
+def whole_records(data: bytes, delimiters: str, line: int) -> Records:
+    """The rows that `data` holds in full. A newline inside quotes does not end one."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(codes == _NEWLINE) + 1
+    closing = np.arange(len(ends))
+    if b'"' in data and (np.searchsorted(np.flatnonzero(codes == _QUOTE), ends) & 1).any():
+        edge = re.escape(delimiters.encode()) + rb"\r\n"
+        outside = np.ones(len(ends), bool)
+        for cell in re.finditer(rb'"(?<![^%b]")(?:[^"]++|"")*+("(?= *[%b]))?' % (edge, edge), data):
+            if b"\n" in cell[0]:
+                first, last = np.searchsorted(ends, cell.span(), side="right")
+                # A quote that does not end its cell would swallow rows: count it as still open.
+                outside[first : last if cell[1] else None] = False
+        ends, closing = ends[outside], closing[outside]
+    lines = line + np.concatenate([[0], closing + 1])[:-1]
+    return Records(data[: ends[-1] if len(ends) else 0], ends, lines)
+
+
+def too_long(name: str, line: int) -> ShardfuseError:
+    return ShardfuseError(
+        f"{name}, line {line}: longer than the limit of {MAX_LINE_BYTES:,} bytes; "
+        "check that the file is a table, or save it as NPY or Parquet"
+    )
+
+
+def unfinished(name: str, line: int, rest: bytes) -> ShardfuseError:
+    if b"\n" not in rest[:MAX_LINE_BYTES]:
+        return too_long(name, line)
+    return ShardfuseError(
+        f"{name}, line {line}: a quote is opened and not closed; close it, or remove it"
+    )
+
+
+def _blank(records: Records, delimiter: str) -> Array:
+    """Mark the rows that hold only delimiters and spaces."""
+    filler = b" \t\r\n" + delimiter.encode()
+    starts = np.concatenate([[0], records.ends])[:-1]
+    is_filler = np.zeros(256, bool)
+    is_filler[list(filler)] = True
+    codes = np.frombuffer(records.data, np.uint8)
+    blank = is_filler[codes[starts]]
+    if blank.any():
+        blank = np.logical_and.reduceat(is_filler[codes], starts)
+    return blank
+
+
+def read_records(
+    name: str, pieces: Iterable[bytes], delimiter: str, line: int
+) -> Iterator[Records]:
+    """Yield runs of rows, leaving out blank lines. In one column, those before a value stay."""
+    rest, last_row, hollow, first_hollow = b"", b"", 0, 0
+    for piece in chain(pieces, [None]):
+        data = rest + piece if piece is not None else rest.rstrip(b"\x1a") + b"\n"
+        records = whole_records(data, " \t" if delimiter == " " else delimiter, line)
+        sizes = np.diff(records.ends, prepend=0)
+        if sizes.max(initial=0) > MAX_LINE_BYTES:
+            raise too_long(name, records.lines[(sizes > MAX_LINE_BYTES).argmax()])
+        blank = _blank(records, delimiter)
+        if delimiter == NO_DELIMITER and blank.any():  # the last ones wait for a value to follow
+            records = records.pick(~np.logical_and.accumulate(blank[::-1])[::-1])
+        rest = data[len(records.data) :]
+        if len(records.lines):
+            line = int(records.lines[-1]) + records.last().count(b"\n")
+        if delimiter != NO_DELIMITER and blank.any():
+            skipped = records.pick(blank)
+            if delimiter != " " and delimiter.encode() in skipped.data:
+                lines = skipped.lines[[delimiter.encode() in row for row in skipped.rows()]]
+                hollow, first_hollow = hollow + len(lines), first_hollow or lines[0]
+            records = records.pick(~blank)
+        if len(records.lines):
+            last_row, last_line = records.last(), records.lines[-1]
+            yield records
+        if (piece is None or len(rest) > MAX_LINE_BYTES) and (text := rest.lstrip()):
+            raise unfinished(name, line + rest[: -len(text)].count(b"\n"), text)
+    if _TOTALS.match(last_row):
+        warn(f"{name}, line {last_line}: a row of totals is read as data; delete it if it is not")
+    if hollow:
+        warn(
+            f"{name}: skipped {hollow:,} line(s) of delimiters only, first on line {first_hollow}; "
+            "write NA in a cell to keep such a line as a row of gaps"
+        )
+
+
+def single_spaced(data: bytes) -> bytes:
+    """Leave exactly one space between the cells of a whitespace table."""
+    codes = np.frombuffer(data, np.uint8)
+    space = (codes == ord(" ")) | (codes == ord("\t")) | (codes == ord("\r"))
+    if b'"' in data:
+        space &= ~np.logical_xor.accumulate(codes == _QUOTE)
+    needless = space & np.roll(space | (codes == _NEWLINE), 1)
+    codes, space = np.where(space, np.uint8(ord(" ")), codes)[~needless], space[~needless]
+    return codes[~(space & np.roll(codes == _NEWLINE, -1))].tobytes()
