@@ -93,6 +93,7 @@ def test_header_and_gap_rules(read, content, columns, rows):
     [
         ("", "no rows"),
         ("a,b\n", "no rows"),
+        ("a,b\n1", "line 2.*1 cell"),
         ("a,b\n1,2\n\n3,oops\n5,6\n", "line 4, column 'b': 'oops'"),
         ("1,oops\n3,4\n5,6\n", "line 1, column '1'.*--header"),
         ("a,b\nm,kg\n1,2\n3,4\n", "line 2.*units"),
@@ -146,6 +147,8 @@ def test_what_is_left_out_is_named(read):
         assert len(read("a,b\n1,2\n,\n3,4\n")) == 2
     with pytest.warns(ShardfuseWarning, match="line 4: a row of totals"):
         read("g,a\nx,1\ny,2\nTotal,3\n", exclude=("g",))
+    with pytest.warns(ShardfuseWarning, match="as a header"):
+        assert read("g,2019,2020\nx,1,2\n", exclude=("g",)).columns == ("2019", "2020")
     with pytest.warns(ShardfuseWarning, match="--no-header"):
         assert len(read("0,1\n1.0,2.5\n")) == 1
 

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 
 from shardfuse.errors import ShardfuseError, warn
@@ -40,11 +40,12 @@ def split_cells(line: str, delimiter: str) -> list[str]:
 
 
 def _delimiter(lines: list[str], options: ReadOptions) -> str:
-    """Sniff the first line, among the marks that most of the next lines hold too."""
+    """Sniff the first line, preferring marks that most of the next lines hold too."""
     if options.delimiter:
         return options.delimiter
     first, *below = (_QUOTED.sub("q", line[:5000]).strip(" \r\n") for line in lines[:10])
     marks = [m for m in DELIMITERS if 2 * sum(m in line for line in below) >= len(below)]
+    marks += [mark for mark in DELIMITERS if mark not in marks and mark != " "]
     if options.decimal == "," and '"' not in "".join(lines[:10]):
         marks = [mark for mark in marks if mark != ","]
     sniffer = csv.Sniffer()
@@ -77,6 +78,16 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
+def _years(cells: list[str]) -> bool:
+    """Whether a row is some text and then rising years, as over a table of annual figures."""
+    numbers = list(filter(looks_numeric, cells))
+    return (
+        1 < len(numbers) < len(cells)
+        and numbers == sorted(set(numbers)) == cells[-len(numbers) :]
+        and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers)
+    )
+
+
 def _is_header(name: str, lines: list[str], rows: list[list[str]]) -> bool:
     first, *below = rows
     columns = list(zip(*(row for row in below if len(row) == len(first)), strict=True))
@@ -88,8 +99,10 @@ def _is_header(name: str, lines: list[str], rows: list[list[str]]) -> bool:
     needless_quotes = quoted[0] and not any("," in cell for cell in first)
     if needless_quotes and not rows_quote_numbers and not set(first) <= GAPS:
         return True
-    if first == counting and columns:
-        header = any(all(re.search(r"\d[.,]\d|^$", cell) for cell in column) for column in columns)
+    years = _years(first) and not any(map(_years, below))
+    if (first == counting or years) and columns:
+        fractions = (all(re.search(r"\d[.,]\d|^$", cell) for cell in cells) for cells in columns)
+        header = years or any(fractions)
         if header or len(first) > 2:
             warn(
                 f"{name}: the first row, {', '.join(first[:3])}..., is read as "
@@ -131,7 +144,10 @@ def find_layout(name: str, lines: list[str], options: ReadOptions) -> Layout:
     if options.header is not False:
         remark = split_cells(lines[start - 1][1:], delimiter) if 0 < comments == start else []
         remark_fits = len(remark) == len(first) and not any(map(looks_numeric, remark))
-        if (options.header and not remark_fits) or _is_header(name, sample, rows):
+        # Over text alone, `#id,name` is a likelier header than the row after it.
+        if remark_fits and lines[start - 1][1] != " " and not any(map(looks_numeric, chain(*rows))):
+            header, names = start - 1, remark
+        elif (options.header and not remark_fits) or _is_header(name, sample, rows):
             header, names, rows, start = start, first, rows[1:], start + 1
         elif remark_fits and not any(cell.endswith(":") for cell in remark):
             header, names = start - 1, remark

@@ -16,7 +16,7 @@ from shardfuse.files.options import ReadOptions
 from shardfuse.files.source import Source
 from shardfuse.files.spool import scratch_file
 
-PIECE_BYTES = 2**20
+PIECE_BYTES = 2**21
 
 _NPY = re.compile(rb"\x93NUMPY")
 _PARQUET = re.compile(rb"PAR1[^ -~\t\r\n]")  # a text header may start with PAR1 too

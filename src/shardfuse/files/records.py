@@ -143,6 +143,9 @@ def read_records(
 def single_spaced(data: bytes) -> bytes:
     """Leave exactly one space between the cells of a whitespace table."""
     codes = np.frombuffer(data, np.uint8)
+    low = codes <= ord(" ")
+    if not (low[0] or b"\t" in data or (low[1:] & low[:-1]).any()):
+        return data
     space = (codes == ord(" ")) | (codes == ord("\t")) | (codes == ord("\r"))
     if b'"' in data:
         space &= ~np.logical_xor.accumulate(codes == _QUOTE)

@@ -31,6 +31,7 @@ from shardfuse.limits import MAX_LINE_BYTES
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _NULLS = [space + gap for gap in GAPS for space in ("", " ")]
 _HEAD_LINES = 1_000
+_COLUMNS_AT_ONCE = 8_192  # Arrow takes kilobytes for each column that it is converting
 _SAMPLE_CELLS = 20_000
 
 
@@ -75,7 +76,7 @@ class TextSource(Source):
         line = options.skip_rows + head.count(b"\n", 0, offset) + 1
 
         # Arrow pays for each column of each run, so wide tables take longer runs.
-        rest = _joined(rest, min(16, 1 + layout.width // 200))
+        rest = _joined(rest, min(4, 1 + layout.width // 500))
         runs = read_records(name, chain([head[offset:]], rest), self.delimiter, line)
         opening = next(runs, None)
         if opening is None:
@@ -147,6 +148,10 @@ class TextSource(Source):
         return records, Block(records.lines, columns, kept)
 
     def _parse(self, records: Records, types: dict[int, Any]) -> dict[int, Any]:
+        if len(types) > _COLUMNS_AT_ONCE:
+            items = iter(types.items())
+            groups = iter(lambda: dict(islice(items, _COLUMNS_AT_ONCE)), {})
+            return dict(pair for group in groups for pair in self._parse(records, group).items())
         types = types or {0: pa.binary()}  # given no columns, Arrow would infer them all
         data = single_spaced(records.data) if self.delimiter == " " else records.data
         table = csv.read_csv(
