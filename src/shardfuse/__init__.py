@@ -1,0 +1,41 @@
+"""Fit mixture models to shards of data, move only the models, and combine them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shardfuse.api.combine import combine as combine
+    from shardfuse.api.fit import fit as fit
+    from shardfuse.api.loading import from_sklearn as from_sklearn
+    from shardfuse.api.loading import load as load
+    from shardfuse.api.refine import refine as refine
+    from shardfuse.errors import CheckFailed as CheckFailed
+    from shardfuse.errors import ShardfuseError as ShardfuseError
+    from shardfuse.errors import ShardfuseWarning as ShardfuseWarning
+    from shardfuse.files.options import ReadOptions as ReadOptions
+    from shardfuse.model import Model as Model
+
+# Loaded on first use, so that `shardfuse --help` imports no numerical library.
+_HOMES = {
+    "CheckFailed": "errors",
+    "Model": "model",
+    "ReadOptions": "files.options",
+    "ShardfuseError": "errors",
+    "ShardfuseWarning": "errors",
+    "combine": "api.combine",
+    "fit": "api.fit",
+    "from_sklearn": "api.loading",
+    "load": "api.loading",
+    "refine": "api.refine",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shardfuse' has no attribute {name!r}")
+    return getattr(import_module(f"shardfuse.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -77,3 +77,9 @@ def _blas() -> Any:
     # pages for every chunk's temporaries.
     np.empty(30 * 2**20, dtype=np.uint8)
     return ThreadpoolController()
+
+
+def in_background(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Start `work` if there is a core to spare; the function returned waits for its result."""
+    cores = core_count()
+    return work if cores == 1 else _pool(cores, os.getpid()).submit(work).result

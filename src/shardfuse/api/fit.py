@@ -1,0 +1,148 @@
+"""Fit a model to one shard."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardfuse.api.loading import as_model
+from shardfuse.cores import in_background, limit_cores
+from shardfuse.errors import ShardfuseError, UsageError
+from shardfuse.families.base import Family
+from shardfuse.families.registry import build_product, parse_family
+from shardfuse.files.options import ReadOptions
+from shardfuse.files.output import PathName
+from shardfuse.files.shards import identify, read_shard, selection_for
+from shardfuse.fitting.fit import FitOptions, fit_table
+from shardfuse.fusion.align import with_labels
+from shardfuse.mixture import Size
+from shardfuse.model import BY_CONTENT, Model
+from shardfuse.table import Missing, Selection, column_key
+
+Names = str | int | Sequence[str | int]
+
+
+def names_of(names: Names | None) -> tuple[str, ...]:
+    """Take one column, by name or number, or several."""
+    return (
+        (str(names),)
+        if isinstance(names, str | int)
+        else tuple(map(str, () if names is None else names))
+    )
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Checked settings, ready for any number of shards, in this process or another."""
+
+    selection: Selection
+    reading: ReadOptions
+    default: Family
+    groups: tuple[tuple[tuple[str, ...], Family], ...]
+    options: FitOptions
+    init: Model | None
+
+    @classmethod
+    def of(
+        cls,
+        family: str | Family | None = None,
+        components: Size | None = None,
+        *,
+        covariance: str | None = None,
+        families: Mapping[Names, str | Family] | None = None,
+        columns: Names | None = None,
+        exclude: Names | None = None,
+        weight_column: str | int | None = None,
+        missing: Missing = "model",
+        init: Model | PathName | None = None,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        restarts: int | None = None,
+        seed: int = 0,
+        min_rows: int = 3,
+        detail: bool = True,
+        reading: ReadOptions = BY_CONTENT,
+    ) -> "Fitter":
+        """The arguments are those of `shardfuse.fit`."""
+        default = parse_family("gmm" if family is None else family, covariance)
+        groups = tuple(
+            (names_of(k), parse_family(v, covariance)) for k, v in (families or {}).items()
+        )
+        chooses = family is None or str(family).lower().split(":")[0].strip() == "gmm"
+        size = ("auto" if chooses else 1) if components is None else components
+        options = FitOptions(size, None, max_iter, tol, restarts, seed, min_rows, detail)
+        weight = None if weight_column is None else str(weight_column)
+        if init is not None:
+            start = as_model(init)
+            _check_init(start, default, components, family is not None, covariance)
+            if groups or columns is not None:
+                raise UsageError(
+                    "--init fixes the columns and their families; drop --as and --columns"
+                )
+            return cls(selection_for(start, weight, missing), reading, default, (), options, start)
+        named = [name for names, _ in groups for name in names]
+        if len(set(map(column_key, named))) < len(named):
+            raise UsageError("--as gives one column two families; name each column once")
+        selection = Selection(
+            columns=None if columns is None else names_of(columns),
+            exclude=names_of(exclude),
+            numeric=tuple(name for names, f in groups if not f.labelled for name in names),
+            labelled=tuple(name for names, f in groups if f.labelled for name in names),
+            rest_labelled=default.labelled,
+            weight=weight,
+            missing=missing,
+        )
+        return cls(selection, reading, default, groups, options, None)
+
+    def __call__(self, rows: Any, name: str | None = None) -> Model:
+        with limit_cores():
+            table = read_shard(rows, self.selection, self.reading)
+            options = self.options
+            if self.init is None:
+                labels = {column: sorted(seen) for column, seen in table.labels.items()}
+                try:
+                    family = build_product(table.columns, labels, self.default, self.groups)
+                except ShardfuseError as error:
+                    raise type(error)(f"{table.name}: {error}") from None
+            else:
+                start = with_labels(self.init, [table.labels])
+                family, options = start.family, replace(options, init=start)
+            shard = in_background(lambda: identify(table, name))
+            fitted = fit_table(table, family, options)
+            if self.init is not None and fitted.record.slots:
+                fitted = replace(fitted, record=replace(fitted.record, start=self.init.digest()))
+            return Model.of(replace(fitted, shards=(shard(),)))
+
+
+def _check_init(
+    start: Model, family: Family, components: Size | None, named: bool, covariance: str | None
+) -> None:
+    if components not in (None, start.components):
+        raise UsageError(f"--init has {start.components} component(s), not {components}; drop -k")
+    factors = start.family.factors
+    if covariance is not None:
+        agrees = any(f.spec == family.spec for f in factors)
+    else:
+        agrees = not named or any(f.name == family.name for f in factors)
+    if not agrees:
+        raise UsageError(f"--init is {start.family.spec}; drop --family and --covariance")
+
+
+def fit(
+    rows: Any,
+    family: str | Family | None = None,
+    components: Size | None = None,
+    *,
+    name: str | None = None,
+    jobs: int | None = None,
+    **settings: Any,
+) -> Model:
+    """Fit one shard: an array, a data frame or a path.
+
+    `family` defaults to "gmm", Gaussians with `components="auto"`; any other has one component
+    unless told otherwise. `name` is what the shard is listed as. `settings` are the keywords of
+    `Fitter.of`, which mirror the options of `shardfuse fit`; `families` maps a column, or a tuple
+    of them, to its own family.
+    """
+    fitter = Fitter.of(family, components, **settings)
+    with limit_cores(jobs):
+        return fitter(rows, name)

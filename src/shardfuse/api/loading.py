@@ -1,0 +1,28 @@
+"""Models from files and from scikit-learn."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from shardfuse.files.models import read_model
+from shardfuse.files.output import PathName
+from shardfuse.model import Model
+from shardfuse.scikit import from_gaussian_mixture
+
+
+def load(path: PathName) -> Model:
+    """Read and check a model file; `-` is stdin."""
+    return Model.of(read_model(path))
+
+
+def as_model(model: Model | PathName) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+def from_sklearn(
+    gaussian_mixture: Any,
+    n_rows: float,
+    columns: Sequence[str] | None = None,
+    name: str = "sklearn",
+) -> Model:
+    """Take over a fitted `GaussianMixture`, which does not know how many rows it saw."""
+    return Model.of(from_gaussian_mixture(gaussian_mixture, n_rows, columns, name))

@@ -1,0 +1,1 @@
+"""Distribution families. Nothing outside this package knows one from another."""

@@ -1,0 +1,108 @@
+"""A column of labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from shardfuse.errors import ShardfuseError
+from shardfuse.families.base import PROBABILITY, Domain
+from shardfuse.families.counts import check_shares, to_shares
+from shardfuse.families.kernel import Kernel, Parameters, Precision
+from shardfuse.families.natural import NaturalFamily, NaturalKernel, safe_log
+from shardfuse.limits import MAX_CATEGORIES
+from shardfuse.table import Array
+
+DENSE_LABELS = 48  # with more, a row of indicators costs more than an index
+
+
+@dataclass(frozen=True)
+class Categorical(NaturalFamily):
+    """p(label i) = probability[i]. Rows hold the index into `labels`, or -1 for any other."""
+
+    labels: tuple[str, ...] = field(default=(), kw_only=True)
+
+    name = "categorical"
+    support = Domain("the labels that the model has seen", 0)
+    domains: ClassVar = {"probability": PROBABILITY}
+    labelled = True
+    typical = 0.0
+
+    def bind(self, columns: Sequence[str], labels: Mapping[str, Sequence[str]]) -> list[Self]:
+        # An empty column still needs an entry to be a distribution; no row has an empty label.
+        return [
+            replace(self, columns=(column,), labels=tuple(labels.get(column) or [""]))
+            for column in columns
+        ]
+
+    @property
+    def axis(self) -> tuple[str, ...]:
+        return self.labels
+
+    def union(self, others: Sequence[Self]) -> Self:
+        labels = set(self.labels).union(*(other.labels for other in others)) - {""}
+        if len(labels) > MAX_CATEGORIES:
+            raise ShardfuseError(
+                f"column {self.columns[0]!r} has {len(labels):,} labels in all, past the limit of "
+                f"{MAX_CATEGORIES:,}; fit again with --exclude"
+            )
+        return self.bind(self.columns, {self.columns[0]: sorted(labels)})[0]
+
+    def features(self, x: Array) -> tuple[Array, ...]:
+        return (x == np.arange(len(self.labels))[:, None],)
+
+    def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
+        dense = len(self.labels) <= DENSE_LABELS
+        return (NaturalKernel if dense else SparseKernel)(self, precision, gaps)
+
+    def natural(self, parameters: Parameters) -> tuple[Array, Array]:
+        chance = parameters["probability"]
+        return safe_log(chance), np.zeros((len(chance), 1))
+
+    def mean_features(self, parameters: Parameters) -> Array:
+        return parameters["probability"]
+
+    def solve(self, mean: Array, step: Array | None) -> Parameters:
+        return {"probability": to_shares(np.maximum(mean, 0), step)}
+
+    def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
+        chance = one["probability"]
+        return rng.choice(len(chance), (count, 1), p=chance / chance.sum())
+
+    def describe(self, parameters: Parameters) -> tuple[Array, Array]:
+        """Return the likeliest label's index, and the chance of any other."""
+        chance = parameters["probability"]
+        return chance.argmax(1)[:, None].astype(float), 1 - chance.max(1, keepdims=True)
+
+    def free_parameters(self, components: int) -> int:
+        return components * (len(self.labels) - 1)
+
+    def validate(self, parameters: Parameters) -> None:
+        super().validate(parameters)
+        check_shares(parameters)
+
+    def embed(self, x: Array) -> Array:
+        counts = np.bincount(x[~np.isnan(x)].astype(np.intp), minlength=1)
+        common = np.argsort(-counts, kind="stable")[:DENSE_LABELS, None]
+        return np.where(np.isnan(x), np.nan, x == common)
+
+
+class SparseKernel(NaturalKernel):
+    @property
+    def stored(self) -> int:
+        return 8
+
+    def encode(self, x: Array) -> tuple[Any, Array | None]:
+        from scipy.sparse import csc_array
+
+        seen, count = ~np.isnan(x), x.shape[1]
+        index = np.column_stack([np.zeros(count), np.nan_to_num(x[0]) + 1]).astype(np.int32)
+        values = np.column_stack([np.ones(count), seen[0]]).astype(self.dtype)
+        entries = (values.ravel(), index.ravel(), np.arange(0, 2 * count + 1, 2))
+        return csc_array(entries, (self.width, count)), (
+            seen.astype(self.dtype) if self.gaps else None
+        )
+
+    def log_density(self, terms: Any, chunk: Any) -> tuple[Array, None]:
+        return np.ascontiguousarray(super().log_density(terms, chunk)[0]), None

@@ -1,0 +1,280 @@
+"""The Gaussian family in its four covariance types."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from shardfuse.errors import ShardfuseError
+from shardfuse.families.base import FINITE, POSITIVE, Domain, Family, complete_moments
+from shardfuse.families.covariance import (
+    LOG_2PI,
+    diagonal,
+    floored,
+    is_positive_definite,
+    outer,
+    square_root,
+    variance_floor,
+    whitener,
+)
+from shardfuse.families.gaussian_careful import CarefulKernel
+from shardfuse.families.gaussian_gaps import GapKernel
+from shardfuse.families.gaussian_kernels import DiagonalKernel, QuadraticKernel, WhiteningKernel
+from shardfuse.families.gaussian_mending import mend_columns
+from shardfuse.families.kernel import Frame, Kernel, Parameters, Precision
+from shardfuse.families.shrinkage import shrink_covariances, smooth_covariances
+from shardfuse.limits import MAX_FULL_COLUMNS, MAX_MAGNITUDE
+from shardfuse.statistics import Moments, ratio
+from shardfuse.table import Array
+
+QUADRATIC_COLUMNS = 24  # measured: with more, whitening beats a feature for every pair
+MEANS = Domain(f"at most {MAX_MAGNITUDE:g} in size", -2 * MAX_MAGNITUDE, 2 * MAX_MAGNITUDE)
+
+
+@dataclass(frozen=True)
+class Gaussian(Family):
+    """N(mean, covariance), with a full covariance matrix for each component."""
+
+    name = "gaussian"
+    covariance: ClassVar[str] = "full"
+    domains: ClassVar[Mapping[str, Domain]] = {"mean": MEANS, "covariance": FINITE}
+    separable = False
+
+    def options(self) -> dict[str, str]:
+        return {} if self.covariance == "full" else {"covariance": self.covariance}
+
+    def bind(self, columns: Sequence[str], labels: Mapping[str, Sequence[str]]) -> list[Self]:
+        bound = super().bind(columns, labels)
+        if self.moment_shape()[1] == 2 and len(columns) > MAX_FULL_COLUMNS:
+            raise ShardfuseError(
+                f"{len(columns):,} columns are past the limit of {MAX_FULL_COLUMNS:,} for a "
+                f"{self.covariance} covariance; use --covariance diag, or transpose the data if "
+                "its rows are the variables"
+            )
+        return bound
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        size = len(self.columns)
+        return {"mean": (size,), "covariance": (size, size)}
+
+    def free_parameters(self, components: int) -> int:
+        size = len(self.columns)
+        return components * size * (size + 3) // 2
+
+    def moment_shape(self) -> tuple[int, int]:
+        return len(self.columns), 2
+
+    def validate(self, parameters: Parameters) -> None:
+        super().validate(parameters)
+        covariance = parameters["covariance"]
+        if not is_positive_definite(covariance):
+            raise ShardfuseError("every 'covariance' must be symmetric and positive definite")
+        skew = (covariance - covariance.transpose(0, 2, 1)) / outer(np.sqrt(diagonal(covariance)))
+        if np.abs(skew).max() > 1e-6:
+            raise ShardfuseError("every 'covariance' must be symmetric")
+
+    def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
+        if gaps:
+            return GapKernel(sample, precision)
+        if precision is Precision.CAREFUL:
+            return CarefulKernel(len(sample), joint=True, gaps=False)
+        narrow = len(sample) <= QUADRATIC_COLUMNS
+        return (QuadraticKernel if narrow else WhiteningKernel)(Frame.around(sample), precision)
+
+    def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
+        assert moments.spread is not None
+        return {"mean": moments.mean, "covariance": floored(moments.spread, step)}
+
+    def expect(self, parameters: Parameters, weight: Array) -> Moments:
+        mean, covariance = parameters["mean"], parameters["covariance"]
+        return complete_moments(weight, len(self.columns), mean, covariance)
+
+    def expected_loglik(
+        self, parameters: Parameters, moments: Moments, paired: bool = False
+    ) -> Array:
+        assert moments.spread is not None
+        white, normaliser = whitener(parameters["covariance"])
+        precision = (white.transpose(0, 2, 1) @ white).reshape(len(white), -1)
+        spread = moments.spread.reshape(len(moments.spread), -1)
+        if paired:
+            shift = (white @ (moments.mean - parameters["mean"])[:, :, None])[:, :, 0]
+            return -(np.vecdot(spread, precision) + np.vecdot(shift, shift)) / 2 - normaliser
+        distance = spread @ precision.T
+        together = max(1, 2**18 // moments.mean.size)
+        for first in range(0, len(white), together):
+            some = slice(first, first + together)
+            shift = (moments.mean - parameters["mean"][some, None]) @ white[some].transpose(0, 2, 1)
+            distance[:, some] += np.einsum("ksj,ksj->sk", shift, shift)
+        return -distance / 2 - normaliser
+
+    def best_loglik(self, moments: Moments, step: Array) -> Array:
+        """A ridge stands in for the floor: it ranks merges alike, for one factorisation."""
+        assert moments.spread is not None
+        covariance = moments.spread.copy()
+        diagonal(covariance)[...] += variance_floor(moments.variance, step)
+        try:
+            root = np.linalg.cholesky(covariance)
+        except np.linalg.LinAlgError:  # rounding left a flat matrix slightly negative
+            root = np.linalg.cholesky(floored(covariance, step))
+        return -np.log(diagonal(root)).sum(1) - len(self.columns) * (1 + LOG_2PI) / 2
+
+    def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
+        noise = rng.standard_normal((count, len(self.columns)))
+        return one["mean"] + noise @ np.linalg.cholesky(one["covariance"]).T
+
+    def describe(self, parameters: Parameters) -> tuple[Array, Array]:
+        return parameters["mean"], np.sqrt(diagonal(parameters["covariance"]))
+
+    def without_spread(self, moments: Moments) -> Array:
+        return moments.variance[0] == 0
+
+    def shrink(self, moments: Moments, rows: Array) -> Moments:
+        return shrink_covariances(moments, rows) if self.scarcity() else moments
+
+    def scarcity(self) -> int:
+        return len(self.columns) if self.covariance == "full" else 0
+
+    def smooth(self, moments: Moments, rows: Array) -> tuple[Moments, Array]:
+        return (smooth_covariances if self.scarcity() else super().smooth)(moments, rows)
+
+    def leave_out(self, densities: Array, peak: Array, own: Array) -> Array:
+        """A rank-one downdate of the covariance, by Sherman and Morrison's formula."""
+        if not self.scarcity():
+            return densities
+        peak, rest = peak.astype(densities.dtype)[:, None], 1 - np.minimum(own, 0.9)
+        distance = (peak - densities) * (2 / rest)
+        volume = np.maximum(1 - own * distance, 1e-4)
+        return peak - (distance / volume + np.log(volume) - len(self.columns) * np.log(rest)) / 2
+
+    def mend(self, moments: Moments, rows: Array) -> Moments:
+        return mend_columns(moments, rows) if moments.joint else super().mend(moments, rows)
+
+    def draws(self, one: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Antithetic draws, transformed to have exactly the component's mean and covariance."""
+        assert one.spread is not None
+        half = rng.standard_normal(((len(weights) + 1) // 2, len(self.columns)))
+        noise = np.concatenate([half, -half])[: len(weights)]
+        noise -= weights @ noise
+        if one.joint:
+            white, _ = whitener((noise.T * weights) @ noise)
+            return one.mean + noise @ (square_root(one.spread[0]) @ white).T, weights
+        return one.mean + noise * np.sqrt(one.spread / (weights @ noise**2)), weights
+
+    def least_draws(self) -> int:
+        return 2 * len(self.columns) + 2 if self.moment_shape()[1] == 2 else 8
+
+
+@dataclass(frozen=True)
+class TiedGaussian(Gaussian):
+    """One covariance matrix for all components, stored once for each."""
+
+    covariance = "tied"
+
+    def free_parameters(self, components: int) -> int:
+        return super().free_parameters(1) + (components - 1) * len(self.columns)
+
+    def validate(self, parameters: Parameters) -> None:
+        super().validate(parameters)
+        if (parameters["covariance"] != parameters["covariance"][0]).any():
+            raise ShardfuseError("a tied 'covariance' must be the same for every component")
+
+    def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
+        pooled = replace(moments, mean=np.zeros_like(moments.mean)).total()
+        covariance = super().estimate(pooled, step)["covariance"]
+        return {"mean": moments.mean, "covariance": covariance.repeat(len(moments.mean), axis=0)}
+
+    def average(self, stacked: Parameters, shares: Array) -> Parameters:
+        by_model = np.broadcast_to(shares.sum(1, keepdims=True), shares.shape)
+        covariance = super().average(stacked, by_model)["covariance"][:1]
+        mean = super().average(stacked, shares)["mean"]
+        return {"mean": mean, "covariance": covariance.repeat(len(mean), axis=0)}
+
+
+@dataclass(frozen=True)
+class DiagonalGaussian(Gaussian):
+    """Independent columns: `covariance` holds the variances."""
+
+    covariance = "diag"
+    domains: ClassVar = {"mean": MEANS, "covariance": POSITIVE}
+    separable = True
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return Family.shapes(self)
+
+    def free_parameters(self, components: int) -> int:
+        return Family.free_parameters(self, components)
+
+    def moment_shape(self) -> tuple[int, int]:
+        return len(self.columns), 1
+
+    def validate(self, parameters: Parameters) -> None:
+        Family.validate(self, parameters)
+
+    def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
+        if precision is Precision.CAREFUL:
+            return CarefulKernel(len(sample), joint=False, gaps=gaps)
+        return DiagonalKernel(Frame.around(sample), precision, gaps)
+
+    def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
+        moments = moments.blended(moments.observed > 0)
+        variance = np.maximum(moments.variance, variance_floor(moments.variance, step))
+        return {"mean": moments.mean, "covariance": variance}
+
+    def expect(self, parameters: Parameters, weight: Array) -> Moments:
+        return super().expect(self.for_kernel(parameters), weight)
+
+    def expected_loglik(
+        self, parameters: Parameters, moments: Moments, paired: bool = False
+    ) -> Array:
+        def against(mean: Array, variance: Array) -> Array:
+            distance = (moments.variance + (moments.mean - mean) ** 2) / variance
+            return -np.vecdot(seen, distance + (np.log(variance) + LOG_2PI)) / 2
+
+        seen, plain = moments.seen, self.for_kernel(parameters)
+        if paired:
+            return against(plain["mean"], plain["covariance"])
+        return np.column_stack(list(map(against, plain["mean"], plain["covariance"])))
+
+    def best_loglik(self, moments: Moments, step: Array) -> Array:
+        return Family.best_loglik(self, moments, step)
+
+    def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
+        noise = rng.standard_normal((count, len(self.columns)))
+        return one["mean"] + noise * np.sqrt(one["covariance"])
+
+    def describe(self, parameters: Parameters) -> tuple[Array, Array]:
+        return parameters["mean"], np.sqrt(self.for_kernel(parameters)["covariance"])
+
+
+@dataclass(frozen=True)
+class SphericalGaussian(DiagonalGaussian):
+    """One variance for all columns of a component."""
+
+    covariance = "spherical"
+    separable = False
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"mean": (len(self.columns),), "covariance": ()}
+
+    def free_parameters(self, components: int) -> int:
+        return components * (len(self.columns) + 1)
+
+    def for_kernel(self, parameters: Parameters) -> Parameters:
+        variance = np.repeat(parameters["covariance"][:, None], len(self.columns), axis=1)
+        return {"mean": parameters["mean"], "covariance": variance}
+
+    def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
+        variance = ratio(np.vecdot(moments.observed, moments.variance), moments.observed.sum(1))
+        floor = variance_floor(variance, None if step is None else np.sqrt(np.mean(step**2)))
+        mean = moments.blended(moments.observed > 0).mean
+        return {"mean": mean, "covariance": np.maximum(variance, floor)}
+
+    def without_spread(self, moments: Moments) -> Array:
+        return np.full(len(self.columns), not moments.variance.any())
+
+
+GAUSSIANS = {
+    family.covariance: family
+    for family in (Gaussian, DiagonalGaussian, TiedGaussian, SphericalGaussian)
+}

@@ -1,0 +1,116 @@
+"""How a family takes part in one fused pass over chunks of rows.
+
+Chunks are laid out columns x rows, and results components x rows, so that every elementwise
+operation runs along a long contiguous axis.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from shardfuse.statistics import Moments
+from shardfuse.table import Array
+
+Parameters = dict[str, Array]
+
+LOG_ZERO = -1e250  # stands for log 0 in matrix products, where -inf times 0 would be NaN
+IMPOSSIBLE = -1e200  # a log-density below this came from LOG_ZERO
+
+
+class Precision(IntEnum):
+    SINGLE = 0  # float32 inside a chunk, about one centre for all components
+    DOUBLE = 1  # the same in float64
+    CAREFUL = 2  # float64 about each component's own centre
+
+    @property
+    def dtype(self) -> type[np.floating[Any]]:
+        return np.float32 if self is Precision.SINGLE else np.float64
+
+    @classmethod
+    def safe_for(cls, risk: float) -> "Precision":
+        """Return the cheapest precision that survives rounding errors amplified by `risk`."""
+        return cls.SINGLE if risk < 2e4 else cls.DOUBLE if risk < 1e6 else cls.CAREFUL
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An origin and a unit for each column, near the data, that keep products small."""
+
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def around(cls, sample: Array) -> "Frame":
+        """Centre on the median: it is a value of the data, and outliers do not move it."""
+        ordered = np.sort(sample, axis=1)  # gaps go last
+        middle = np.isfinite(ordered).sum(1, keepdims=True) // 2
+        centre = np.nan_to_num(np.take_along_axis(ordered, middle, axis=1)[:, 0])
+        scale = np.nan_to_num(np.abs(sample - centre[:, None])).mean(1)
+        return cls(centre, np.where(scale > 0, scale, 1.0))
+
+    def place(self, x: Array, out: Array) -> Array:
+        np.multiply(x - self.centre[:, None], 1 / self.scale[:, None], out=out, casting="unsafe")
+        return out
+
+    def risk(self, moments: Moments, step: Array) -> float:
+        """How much of these variances was lost by measuring them from `centre`."""
+        offset = (moments.mean - self.centre) ** 2 * (moments.observed > 0)
+        return float((offset / np.maximum(moments.variance, step**2 / 12 + 1e-300)).max())
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Parameters in the form that one kernel computes with."""
+
+    risk: float  # by how much rounding errors are amplified in SINGLE and DOUBLE
+    arrays: tuple[Array, ...]
+    peak: Array | None = None  # (K,): the log-density at the mode, where `leave_out` can use it
+
+
+class Kernel(ABC):
+    """A family's arithmetic on one table in one precision. It holds no parameters."""
+
+    width: int  # numbers per row that each component is multiplied with
+
+    @property
+    def stored(self) -> int:
+        """Numbers per row in an encoded chunk."""
+        return self.width
+
+    def chunk_rows(self, components: int) -> int:
+        """As many as keep a chunk's work in cache."""
+        return int(np.clip(2**19 // (self.stored + 2 * components), 256, 2**16))
+
+    @abstractmethod
+    def encode(self, x: Array) -> Any:
+        """Turn a chunk into whatever does not depend on the parameters, and so can be kept."""
+
+    @abstractmethod
+    def prepare(self, parameters: Parameters, offset: Array) -> Terms:
+        """Get ready to score chunks, adding `offset` to each component's log-density."""
+
+    @abstractmethod
+    def log_density(self, terms: Terms, chunk: Any) -> tuple[Array, Any]:
+        """Return (K, rows), without the base measure, and anything that `accumulate` reuses."""
+
+    @abstractmethod
+    def accumulate(self, chunk: Any, shares: Array, reused: Any) -> Any:
+        """Return a value that adds up over chunks. `shares` is (K, rows)."""
+
+    @abstractmethod
+    def accumulate_all(self, chunk: Any) -> Any:
+        """Accumulate for one component that holds every row."""
+
+    def moments(self, sums: Any) -> Moments:
+        return sums
+
+    def risk(self, moments: Moments, step: Array) -> float:
+        """By how much rounding errors were amplified in these moments."""
+        return 1.0
+
+    def rounding(self, terms: Terms, sums: Any) -> float:
+        """What rounding the terms took from the total log-likelihood."""
+        return 0.0

@@ -1,0 +1,1 @@
+"""The pass over rows, EM, starts and the choice of size."""

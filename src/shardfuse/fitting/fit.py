@@ -1,0 +1,172 @@
+"""Fitting one table, from the first look at it to the finished model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardfuse.errors import ShardfuseError, UsageError, check_least, warn
+from shardfuse.families.product import Product
+from shardfuse.fitting.detail import detail_size_for
+from shardfuse.fitting.em import Run, Schedule, em, fold
+from shardfuse.fitting.start import Start, find_start
+from shardfuse.fitting.survey import conform, inspect, measure_steps
+from shardfuse.fitting.sweep import Sweep
+from shardfuse.limits import MAX_COMPONENTS, MAX_PARAMETERS
+from shardfuse.mixture import Fitted, Mixture, Record, Size
+from shardfuse.statistics import Statistics
+from shardfuse.table import Table
+
+MAX_ITER = 1000
+WORTH_SINGLE = 1e8  # work per pass below which float64 costs nothing that anyone would notice
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    components: Size = 1
+    init: Mixture | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    restarts: int | None = None
+    seed: int = 0
+    min_rows: int = 3
+    detail: bool = True
+
+    def __post_init__(self) -> None:
+        check_size(self.components)
+        check_least(self, max_iter=1, tol=0, restarts=1, seed=0, min_rows=0)
+
+
+def check_size(components: Size, family: Product | None = None) -> None:
+    if components == "auto":
+        return
+    if not isinstance(components, int | np.integer) or components < 1:
+        raise UsageError(f"-k must be a whole number from 1, or auto, not {components!r}")
+    if components > MAX_COMPONENTS:
+        raise ShardfuseError(f"{components:,} components are past the limit of {MAX_COMPONENTS:,}")
+    if family is not None and (numbers := components * family.stored_numbers()) > MAX_PARAMETERS:
+        raise ShardfuseError(
+            f"the model would hold {numbers:,} numbers, past the limit of {MAX_PARAMETERS:,}; use "
+            "fewer components or columns, or --covariance diag"
+        )
+
+
+def open_rows(table: Table, family: Product, min_rows: int) -> Sweep:
+    """Check a shard against the family, and get it ready for passes."""
+    if len(table) < min_rows:
+        raise ShardfuseError(
+            f"{table.name}: {len(table)} row(s) are fewer than --min-rows {min_rows}, so a model "
+            "would give them away; gather more rows, or lower --min-rows"
+        )
+    table = conform(table, family)
+    seen = len(table) - inspect(table, family)
+    if (seen < max(min_rows, 1)).all():
+        raise ShardfuseError(
+            f"{table.name}: no column has {max(min_rows, 1)} or more values; check the columns, "
+            "or lower --min-rows"
+        )
+    if (rare := (seen > 0) & (seen < min_rows)).any():
+        names = ", ".join(repr(name) for name in np.array(family.columns)[rare].tolist())
+        warn(
+            f"{table.name}: {names} treated as empty, with fewer values than --min-rows {min_rows}"
+        )
+        table = conform(table, family, rare)
+    return Sweep(table, measure_steps(table, family), seen < len(table))
+
+
+def fit_table(table: Table, family: Product, options: FitOptions) -> Fitted:
+    asked = options.components if options.init is None else options.init.components
+    check_size(asked, family)
+    if options.init is None and asked != "auto" and len(table) < asked:
+        raise ShardfuseError(
+            f"{table.name}: {len(table)} row(s) cannot be split among {asked} components; "
+            "lower -k, or use -k auto"
+        )
+    rows = open_rows(table, family, options.min_rows)
+    rows.family = family = rows.family.with_step(family.step)
+    start = None
+    if options.init is not None:
+        start = Start(replace(options.init, family=family))
+    elif asked != 1:
+        start = find_start(rows, asked, options.restarts, options.min_rows, options.seed)
+    run = _converge(rows, None if start is None else start.mixture, options)
+    mixture, size = run.mixture, run.mixture.components
+    if options.init is None and size > 1:
+        mixture = Mixture.estimate(family, family.shrink(run.statistics))
+    _warn_about(table.name, run, asked, options)
+
+    stepped = options.init is not None and options.max_iter == 1
+    record = Record(
+        method="fit",
+        asked=asked,
+        loglik=_training_loglik(rows, mixture, run.statistics),
+        iterations=run.iterations,
+        converged=run.converged,
+        slots=tuple(run.slots.tolist()) if stepped else None,
+        unnamed_width=table.unnamed_width,
+    )
+    detail = None
+    if options.detail and start is not None and start.fine is not None:
+        detail = _detail(rows, start.fine, run, options.min_rows)
+    return Fitted(
+        family, mixture.weights, mixture.parameters, rows.weight, (), run.statistics, detail, record
+    )
+
+
+def default_tol(family: Product, components: int, rows: float, work: float) -> float:
+    """Stop where a pass gains little beside the noise in the estimate, or later if it is cheap."""
+    noise = family.free_parameters(components) / rows
+    return float(min(np.clip(2e-3 * noise, 1e-5, 1e-3), max(1e-7, 1e-11 * work)))
+
+
+def _converge(rows: Sweep, start: Mixture | None, options: FitOptions) -> Run:
+    family = rows.family
+    alone = start is None or start.components == 1
+    if start is None or (alone and not rows.gaps.any()):
+        statistics = rows.summarize()
+        start = Mixture.estimate(family, statistics)
+        pairs = zip(statistics.blocks, family.places, strict=True)
+        if not any(block.joint and rows.gaps[place].any() for block, place in pairs):
+            return Run(start, statistics, np.nan, 1, True, np.zeros(1, dtype=int))
+    work = rows.work(start.components)
+    tol = 1e-12 if alone else default_tol(family, start.components, len(rows), work)
+    tol = tol if options.tol is None else options.tol
+    single = (
+        not alone and tol >= 1e-6 * (tol > 0) and (options.init is None or work > WORTH_SINGLE / 4)
+    )
+    schedule = Schedule(options.max_iter or MAX_ITER, tol, options.min_rows, single)
+    return em(rows, start, replace(schedule, exact_finish=True))
+
+
+def _training_loglik(rows: Sweep, mixture: Mixture, statistics: Statistics) -> float:
+    correlated = any(block.joint and block.mean.size > 1 for block in statistics.blocks)
+    if mixture.components > 1 or correlated or rows.gaps.any():
+        return rows.loglik(mixture)
+    own = mixture.family.expected_loglik(mixture.parameters, statistics, paired=True)
+    return float(own[0]) + rows.base
+
+
+def _detail(rows: Sweep, fine: Mixture, run: Run, min_rows: int) -> Statistics | None:
+    """Summarise every row by the fine mixture, if that describes them better than the model."""
+    size = run.mixture.components
+    if not size < fine.components <= detail_size_for(rows, size):
+        return None
+    step = rows.step(fine, single=rows.work(fine.components) > WORTH_SINGLE, again=False)
+    detail, _ = fold(rows.family, step.statistics, min_rows)
+    scarce = rows.scarce(fine.components)
+    return detail if len(detail) > size and (scarce or step.loglik > run.loglik) else None
+
+
+def _warn_about(name: str, run: Run, asked: Size, options: FitOptions) -> None:
+    family, size = run.mixture.family, run.mixture.components
+    if asked != "auto" and size < asked and options.max_iter != 1:
+        warn(
+            f"{name}: fitted {size} component(s), not {asked}: the rows hold no more that are "
+            f"distinct and have --min-rows {options.min_rows} each"
+        )
+    if not run.converged and options.max_iter is None and options.tol is None:
+        warn(f"{name}: EM had not settled after {MAX_ITER} iterations; raise --max-iter")
+    total = run.statistics.total()
+    flat = family.by_column([f.without_spread(m)[None] for f, m, _ in family.blocks(total)])[0]
+    if (flat := flat & (family.observed(total)[0] > 0)).any():
+        names = ", ".join(map(repr, np.array(family.columns)[flat].tolist()))
+        warn(f"{name}: no spread in {names}, so the model's spread there is only a floor")

@@ -1,0 +1,117 @@
+"""Finding a good optimum: fit too many components to a sample, then merge the spare ones away."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardfuse.fitting.agglomerate import agglomerate
+from shardfuse.fitting.em import Run, Schedule, em, fold
+from shardfuse.fitting.held_out import HeldOut
+from shardfuse.fitting.kmeans import embed, kmeans
+from shardfuse.fitting.sweep import Sweep
+from shardfuse.mixture import Mixture
+from shardfuse.statistics import Statistics, members
+from shardfuse.table import Array
+
+SETTLING = 12  # passes that turn a partition into a mixture
+ROUGH = 1e-3  # nats per row per pass, for work that only has to rank candidates
+
+Reducer = Callable[["Search", Run], Run]
+
+
+@dataclass(frozen=True)
+class Search:
+    """Moves among mixtures, on rows that are few enough to pass over many times."""
+
+    rows: Sweep
+    rng: np.random.Generator
+    min_rows: float
+    held_out: bool = True  # whether scarce components get held-out steps
+
+    def scarce(self, size: int) -> bool:
+        return self.held_out and self.rows.scarce(size)
+
+    def improve(self, start: Statistics, passes: int, tol: float = ROUGH) -> Run:
+        """Run EM from these statistics."""
+        family = self.rows.family
+        start, _ = fold(family, start, 0)
+        if self.scarce(len(start)):
+            schedule = Schedule(min(passes, SETTLING), tol, self.min_rows, momentum=False)
+            return em(HeldOut(self.rows), Mixture.estimate(family, start), schedule)
+        return em(self.rows, Mixture.estimate(family, start), Schedule(passes, tol, self.min_rows))
+
+    def settle(self, groups: Array, passes: int = SETTLING) -> Run:
+        """Run EM from a partition of the rows."""
+        size = int(groups.max()) + 1
+        if not self.scarce(size):
+            return self.improve(self.rows.summarize(groups, single=True), passes)
+        stepper = HeldOut(self.rows)
+        start = stepper.start((groups == np.arange(size)[:, None]).astype(np.float32))
+        schedule = Schedule(passes, ROUGH, self.min_rows, momentum=False)
+        return em(stepper, Mixture.estimate(self.rows.family, start), schedule)
+
+    def cluster(self, size: int, chosen: Array | slice = slice(None)) -> Array:
+        """Partition the chosen rows by k-means."""
+        table = self.rows.table
+        points = embed(self.rows.family, table.rows(chosen))
+        return kmeans(points, size, self.rng, table.row_weights(chosen))
+
+    def divide(self, mixture: Mixture, extra: int) -> Array:
+        """Partition the rows by component, with `extra` more parts cut from the heavier ones."""
+        groups, count = self.rows.assign(mixture), 0
+        parts = members(groups)
+        weight = np.bincount(groups, self.rows.table.weights)
+        odds = np.sqrt(weight[weight > 0]) * [len(rows) >= 2 * self.min_rows for rows in parts]
+        cuts = np.diff(
+            np.floor(np.cumsum([0, *odds]) * extra / (odds.sum() or 1) + self.rng.random())
+        )
+        for rows, more in zip(parts, cuts.astype(int), strict=True):
+            groups[rows] = count + (self.cluster(more + 1, rows) if more else 0)
+            count = groups[rows].max() + 1
+        return groups
+
+    def merge(self, run: Run, size: int, passes: int = 40, tol: float = ROUGH) -> Run:
+        """Merge a run's components down to `size`, and go on with EM."""
+        groups = agglomerate(self.rows.family, run.statistics, size)
+        return self.improve(run.statistics.merge(groups), passes, tol)
+
+    def restore(self, run: Run, size: int) -> Run:
+        """Replace components that were folded away, if the rows can bear others."""
+        for _ in range(2):
+            if (missing := size - run.mixture.components) > 0:
+                grown = self.settle(self.divide(run.mixture, missing), 2 * SETTLING)
+                run = grown if grown.mixture.components > run.mixture.components else run
+        return run
+
+
+def subsample(rows: Sweep, count: int, rng: np.random.Generator) -> tuple[Sweep, Array]:
+    """Return a random `count` of the rows and their positions; all, if that saves little."""
+    if len(rows) < 2 * count:
+        return rows, np.arange(len(rows))
+    index = np.sort(rng.choice(len(rows), count, replace=False, shuffle=False))
+    return rows.of(rows.table.take(index)), index
+
+
+def rescue_rare(rows: Sweep, search: Search, index: Array, run: Run, reduce: Reducer) -> Run:
+    """Look among all rows for a cluster too rare for the sample at `index` to have shown."""
+    sampled = np.concatenate(list(search.rows.posteriors(run.mixture, lambda d, *_: d, True)))
+    bar = np.sort(sampled)[len(sampled) // 100] - 10
+
+    def poorly_explained(densities: Array, _: Array, span: slice) -> tuple[Array, float]:
+        found = np.flatnonzero(densities < bar)
+        return span.start + found, float((bar - densities[found]).sum())
+
+    found, shortfalls = zip(*rows.posteriors(run.mixture, poorly_explained, True), strict=True)
+    rare, common = np.concatenate(found), index[sampled >= bar]
+    if len(rare) < max(search.min_rows, 2) or sum(shortfalls) < ROUGH * len(rows):
+        return run
+    shown = search.rng.permutation(rare)[: len(index) // 4]
+    table = rows.table.take(np.concatenate([common, shown]))
+    weights = np.ones(len(table)) if table.weights is None else table.weights.copy()
+    weights[len(common) :] *= len(rare) / len(shown) * len(common) / (len(rows) - len(rare))
+    both = replace(search, rows=rows.of(replace(table, weights=weights)))
+    groups = np.unique(both.rows.assign(run.mixture)[: len(common)], return_inverse=True)[1]
+    births = both.cluster(min(8, 1 + len(shown) // 10), slice(len(common), None))
+    grown = both.settle(np.concatenate([groups, groups.max() + 1 + births]), 4)
+    return max(both.improve(run.statistics, 40), reduce(both, grown), key=lambda run: run.loglik)

@@ -1,0 +1,105 @@
+"""Where EM on all rows begins, and how many components it has."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardfuse.fitting.detail import detail_size_for, oversize
+from shardfuse.fitting.em import Run, Schedule, em
+from shardfuse.fitting.search import ROUGH, Search, rescue_rare, subsample
+from shardfuse.fitting.sizing import LARGEST_AUTO, choose_size, descend
+from shardfuse.fitting.sweep import Sweep
+from shardfuse.limits import MAX_PARAMETERS
+from shardfuse.mixture import Mixture, Size
+from shardfuse.progress import report, watching
+from shardfuse.table import Array
+
+LEAST_SAMPLE = 3000
+RESTART_WORK = 2e7  # per pass, shared among the restarts of a small fit
+MOST_RESTARTS = 3
+GROWTH = 8  # from one sample to the next
+
+
+@dataclass(frozen=True)
+class Start:
+    mixture: Mixture | None  # None for one component, which needs no start
+    fine: Mixture | None = None  # more components than the model, for its finer summary
+
+
+def find_start(rows: Sweep, asked: Size, restarts: int | None, min_rows: int, seed: int) -> Start:
+    finder = _Finder(rows, min_rows, np.random.default_rng(seed))
+    report("Finding a start", 0)
+    with watching(None):
+        return finder.choose(restarts) if asked == "auto" else finder.fixed(asked, restarts)
+
+
+class _Finder:
+    def __init__(self, rows: Sweep, min_rows: int, rng: np.random.Generator) -> None:
+        self.rows, self.family, self.min_rows, self.rng = rows, rows.family, min_rows, rng
+        self.index: Array
+
+    def fixed(self, size: int, restarts: int | None) -> Start:
+        search = self._sample(self._fine_size(size))
+        best, fine = self._best_of(search, size, restarts)
+        if search.rows is not self.rows:
+            best = rescue_rare(self.rows, search, self.index, best, lambda s, r: s.merge(r, size))
+        return self._finish(search, best, fine)
+
+    def choose(self, restarts: int | None) -> Start:
+        # A component with no more rows than columns fits them perfectly, and would fool BIC.
+        self.min_rows = max(self.min_rows, self.family.scarcity() + 2)
+        largest = min(LARGEST_AUTO, len(self.rows) // self.min_rows)
+        largest = min(largest, MAX_PARAMETERS // self.family.stored_numbers())
+        if largest < 2:
+            return Start(None)
+        evidence = max(self.rows.weight, len(self.rows))
+
+        def overfit(size: int) -> tuple[Search, Run]:
+            search = self._sample(2 * size, plain=True)
+            return search, search.settle(search.cluster(size), 6)
+
+        search, best, _ = choose_size(overfit, 8, largest, evidence)
+        if search.rows is not self.rows:
+            best = rescue_rare(
+                self.rows, search, self.index, best, lambda s, r: descend(s, r, evidence)
+            )
+        size = best.mixture.components
+        if size == 1:
+            return Start(None)
+        search = self._sample(self._fine_size(size))
+        fresh, fine = self._best_of(search, size, restarts or 1)
+        check, _ = subsample(self.rows, 4 * len(search.rows), self.rng)
+        chosen = max(best, fresh, key=lambda run: check.loglik(run.mixture))
+        return self._finish(search, chosen, fine)
+
+    def _fine_size(self, size: int) -> int:
+        fine = detail_size_for(self.rows, size) or oversize(size, 2)
+        return max(size, min(fine, len(self.rows) // max(2 * self.min_rows, 4)))
+
+    def _sample(self, components: int, plain: bool = False) -> Search:
+        each = 35 + 5 * self.family.stored_numbers() // len(self.family.columns)
+        sample, self.index = subsample(self.rows, max(LEAST_SAMPLE, each * components), self.rng)
+        return Search(sample, self.rng, self.min_rows, held_out=not plain)
+
+    def _best_of(self, search: Search, size: int, restarts: int | None) -> tuple[Run, Run]:
+        fine_size = self._fine_size(size)
+        if restarts is None:
+            budget = max(RESTART_WORK, self.rows.work(size) / 4)
+            restarts = int(np.clip(budget / search.rows.work(fine_size), 1, MOST_RESTARTS))
+        attempts = []
+        for _ in range(restarts):
+            fine = search.settle(search.cluster(fine_size))
+            attempts.append((search.restore(search.merge(fine, size), size), fine))
+        return max(attempts, key=lambda pair: (pair[0].mixture.components, pair[0].loglik))
+
+    def _finish(self, search: Search, best: Run, fine: Run) -> Start:
+        """Do most of the converging on ever larger samples, where passes are cheap."""
+        mixture, count = best.mixture, GROWTH * len(search.rows)
+        while 3 * count < len(self.rows) and count * len(self.family.columns) < 2**23:
+            sample, _ = subsample(self.rows, count, self.rng)
+            mixture = em(sample, mixture, Schedule(40, ROUGH / 30)).mixture
+            count *= GROWTH
+        spare = self.family.free_parameters(fine.mixture.components - mixture.components + 1)
+        telling = search.rows is self.rows or search.scarce(fine.mixture.components)
+        telling = telling or fine.loglik - best.loglik > spare / len(search.rows)
+        return Start(mixture, fine.mixture if telling else None)

@@ -1,0 +1,298 @@
+"""One pass over a table, with the E-step and the M-step fused chunk by chunk."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from shardfuse.cores import in_threads
+from shardfuse.families.kernel import IMPOSSIBLE, Kernel, Precision, Terms
+from shardfuse.families.product import Product
+from shardfuse.mixture import Mixture
+from shardfuse.statistics import Statistics
+from shardfuse.table import Array, Table
+
+CACHE_BYTES = 56 * 2**20  # encoded chunks kept from one pass to the next
+FRAME_ROWS = 512
+SCARCE = 15  # rows per component and column below which plain EM stays where it starts
+TASKS = 32  # fixed, so that sums are added in the same order on any number of cores
+WORTH_THREADS = 3e6
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one pass yields."""
+
+    statistics: Statistics
+    loglik: float  # mean per unit of weight, less the base measure
+
+
+@dataclass
+class Layout:
+    """A table cut into chunks for one precision."""
+
+    precision: Precision
+    kernels: list[Kernel]
+    spans: list[slice]
+    kept: dict[int, list[Any]] = field(default_factory=dict)
+    room: int = 0  # chunks that start before this row are kept
+
+
+def normalise(densities: Array) -> Array:
+    """Turn joint log-densities into posteriors, in place, and return each row's log-density."""
+    if len(densities) == 1:
+        totals = densities[0].copy()
+        densities[...] = 1
+        return totals
+    peak = densities.max(0)
+    densities -= peak
+    # Denormal numbers would slow the matrix products that follow many times over.
+    np.maximum(densities, -60 if densities.dtype == np.float32 else -600, out=densities)
+    np.exp(densities, out=densities)
+    totals = densities.sum(0)
+    densities *= 1 / totals
+    return np.log(totals, out=totals) + peak
+
+
+class Sweep:
+    """Runs passes over one table, in the cheapest precision that is safe for each."""
+
+    def __init__(self, table: Table, family: Product, gaps: Array) -> None:
+        """`gaps` marks the columns that have any."""
+        self.table, self.family, self.gaps = table, family, gaps
+        self.cache_bytes = CACHE_BYTES
+        self._kernels: dict[Precision, list[Kernel]] = {}
+        self._layout: Layout | None = None
+        self._usual = Precision.SINGLE
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def of(self, table: Table) -> "Sweep":
+        """Return a sweep over other rows of the same kind."""
+        return Sweep(table, self.family, self.gaps)
+
+    def work(self, components: int) -> float:
+        """Roughly the multiplications in one pass."""
+        return len(self) * components * (self.family.stored_numbers() / 2 + 30)
+
+    def scarce(self, components: int) -> bool:
+        return len(self) < SCARCE * components * self.family.scarcity()
+
+    @cached_property
+    def weight(self) -> float:
+        weights = self.table.weights
+        return float(len(self) if weights is None else np.sum(weights, dtype=np.float64))
+
+    @cached_property
+    def base(self) -> float:
+        """The mean log base measure, which `Step.loglik` leaves out."""
+
+        def total(span: slice) -> float:
+            return self._weighted(self._log_base(span), span)
+
+        if self._log_base(slice(1)) is None:
+            return 0.0
+        return sum(in_threads(total, list(self.table.spans()))) / self.weight
+
+    def step(self, mixture: Mixture, single: bool = False, again: bool = True) -> Step:
+        """Take the E-step and gather statistics. `again` says that more passes will follow."""
+        least = self._quickest if single else Precision.DOUBLE
+        while True:
+            layout, terms = self._prepare(mixture, least, again)
+
+            def visit(span: slice, layout: Layout = layout, terms: Any = terms) -> list[Any]:
+                chunks = self._chunks(layout, span)
+                shares, reused = self._log_densities(layout, terms, chunks)
+                loglik = self._weighted(normalise(shares), span)
+                return [loglik, *self._accumulate(layout, chunks, shares, reused, span)]
+
+            loglik, lines, *sums = self._add_up(layout, visit)
+            statistics, needed = self._statistics(layout, lines, sums)
+            if needed <= layout.precision:
+                loglik += sum(map(lambda k, t, s: k.rounding(t, s), layout.kernels, terms, sums))
+                return Step(statistics, loglik / self.weight)
+            least = Precision(layout.precision + 1)
+
+    def summarize(self, groups: Array | None = None, single: bool = False) -> Statistics:
+        """Gather statistics for all rows as one, or by group numbers, or by (K, rows) shares."""
+        plain = groups is None and self.table.weights is None
+        groups = np.broadcast_to(1.0, (1, len(self))) if groups is None else groups
+        size = len(groups) if groups.ndim == 2 else int(groups.max()) + 1
+        precision = self._quickest if single else Precision.CAREFUL
+        while True:
+            layout = self._lay_out(precision, size, keep=single)
+
+            def visit(span: slice, layout: Layout = layout) -> list[Any]:
+                chunks = self._chunks(layout, span)
+                if plain:
+                    return [0, *map(lambda k, c: k.accumulate_all(c), layout.kernels, chunks)]
+                members = groups[..., span]
+                shares = members if members.ndim == 2 else members == np.arange(size)[:, None]
+                shares = shares.astype(layout.precision.dtype)
+                return self._accumulate(layout, chunks, shares, [None] * len(chunks), span)
+
+            lines, *sums = self._add_up(layout, visit)
+            statistics, needed = self._statistics(layout, lines, sums)
+            if needed <= precision:
+                return statistics
+            precision = Precision(precision + 1)
+
+    def posteriors(
+        self, mixture: Mixture, use: Callable[[Array, Array, slice], Any], single: bool = False
+    ) -> Iterator[Any]:
+        """Yield `use(log-densities, posteriors (K, rows), span)` for each chunk, in order."""
+        least = self._quickest if single else Precision.DOUBLE
+        layout, terms = self._prepare(mixture, least, again=single)
+
+        @np.errstate(all="ignore")
+        def visit(span: slice) -> Any:
+            shares, _ = self._log_densities(layout, terms, self._chunks(layout, span))
+            densities = normalise(shares)
+            if not single and (base := self._log_base(span)) is not None:
+                densities += base
+            densities[~(densities > IMPOSSIBLE)] = -np.inf
+            return use(densities, shares, span)
+
+        return in_threads(visit, layout.spans)
+
+    def joint(self, mixture: Mixture, own: Array | None) -> Array:
+        """Return all (K, rows) joint log-densities, each row left out of the share it `own`s."""
+        layout, terms = self._prepare(mixture, self._quickest, again=True)
+
+        @np.errstate(all="ignore")
+        def visit(span: slice) -> Array:
+            part = None if own is None else own[:, span]
+            return self._log_densities(layout, terms, self._chunks(layout, span), part)[0]
+
+        return np.concatenate(list(in_threads(visit, layout.spans)), axis=1)
+
+    def loglik(self, mixture: Mixture) -> float:
+        """The mean log-density of the rows, in full and in double precision."""
+        totals = self.posteriors(mixture, lambda rows, _, span: self._weighted(rows, span))
+        return sum(totals) / self.weight
+
+    def assign(self, mixture: Mixture) -> Array:
+        """Return each row's likeliest component."""
+        parts = self.posteriors(mixture, lambda _, shares, __: shares.argmax(0), single=True)
+        return np.concatenate(list(parts))
+
+    @cached_property
+    def _quickest(self) -> Precision:
+        weights = self.table.weights
+        in_range = weights is None or (weights.min() > 1e-9 and weights.max() < 1e12)
+        return Precision.SINGLE if in_range else Precision.DOUBLE
+
+    def _parts(self, index: slice) -> Iterator[tuple[Any, Array]]:
+        return ((f, f.transform(x)) for f, x in self.family.parts(self.table.rows(index)))
+
+    def _log_base(self, span: slice) -> Any:
+        parts = [base for f, x in self._parts(span) if (base := f.log_base(x)) is not None]
+        return reduce(add, parts) if parts else None
+
+    def _weighted(self, values: Array, span: slice) -> float:
+        weights = self.table.row_weights(span)
+        return float(values.sum(dtype=np.float64) if weights is None else values @ weights)
+
+    def _lay_out(self, precision: Precision, components: int, keep: bool) -> Layout:
+        if precision not in self._kernels:
+            samples = self._parts(slice(None, None, max(1, len(self) // FRAME_ROWS)))
+            self._kernels[precision] = [
+                factor.kernel(sample, precision, bool(self.gaps[place].any()))
+                for (factor, sample), place in zip(samples, self.family.places, strict=True)
+            ]
+        kernels = self._kernels[precision]
+        count = -(-len(self) // min(kernel.chunk_rows(components) for kernel in kernels))
+        if self.work(components) > WORTH_THREADS:
+            count += count % 2
+        last = self._layout
+        if last and last.precision == precision and count / 2 < len(last.spans) <= 2 * count:
+            return last
+        layout = Layout(precision, kernels, list(self.table.spans(-(-len(self) // count))))
+        if keep:
+            row_bytes = sum(k.stored for k in kernels) * np.dtype(precision.dtype).itemsize
+            layout.room, self._layout = self.cache_bytes // row_bytes, layout
+        return layout
+
+    @np.errstate(all="ignore")
+    def _prepare(
+        self, mixture: Mixture, least: Precision, again: bool
+    ) -> tuple[Layout, list[Terms]]:
+        precision = max(least, min(self._usual, Precision.DOUBLE))
+        log_weights = np.maximum(np.log(mixture.weights), -1e30)
+        while True:
+            layout = self._lay_out(precision, mixture.components, again)
+            terms = [
+                kernel.prepare(factor.for_kernel(own), log_weights * (index == 0))
+                for index, (kernel, (factor, own)) in enumerate(
+                    zip(layout.kernels, self.family.each(mixture.parameters), strict=True)
+                )
+            ]
+            needed = max(Precision.safe_for(term.risk) for term in terms)
+            if precision is Precision.CAREFUL:
+                return layout, terms
+            self._usual = needed
+            if needed <= precision:
+                return layout, terms
+            precision = needed
+
+    def _chunks(self, layout: Layout, span: slice) -> list[Any]:
+        chunks = layout.kept.get(span.start)
+        if chunks is None:
+            parts = zip(layout.kernels, self._parts(span), strict=True)
+            chunks = [kernel.encode(x) for kernel, (_, x) in parts]
+            if span.stop <= layout.room:
+                layout.kept[span.start] = chunks
+        return chunks
+
+    def _accumulate(
+        self, layout: Layout, chunks: list[Any], shares: Array, reused: list[Any], span: slice
+    ) -> list[Any]:
+        lines: Any = 0
+        if (weights := self.table.row_weights(span)) is not None:
+            lines = shares.sum(1, dtype=np.float64)
+            shares *= weights.astype(shares.dtype)
+        parts = zip(layout.kernels, chunks, reused, strict=True)
+        return [lines, *(kernel.accumulate(chunk, shares, more) for kernel, chunk, more in parts)]
+
+    def _add_up(self, layout: Layout, visit: Callable[[slice], list[Any]]) -> list[Any]:
+        def plus(first: list[Any], second: list[Any]) -> list[Any]:
+            return list(map(add, first, second))
+
+        @np.errstate(all="ignore")  # an overflow shows in the statistics, and the pass is redone
+        def task(spans: list[slice]) -> list[Any]:
+            return reduce(plus, map(visit, spans))
+
+        size = -(-len(layout.spans) // TASKS)
+        tasks = [layout.spans[start : start + size] for start in range(0, len(layout.spans), size)]
+        return reduce(plus, in_threads(task, tasks))
+
+    @np.errstate(all="ignore")
+    def _statistics(
+        self, layout: Layout, lines: Any, sums: list[Any]
+    ) -> tuple[Statistics, Precision]:
+        """Also return the precision that these statistics turn out to have needed."""
+        blocks = tuple(kernel.moments(s) for kernel, s in zip(layout.kernels, sums, strict=True))
+        statistics = Statistics(blocks[0].weight if self.table.weights is None else lines, blocks)
+        parts = zip(layout.kernels, self.family.blocks(statistics), strict=True)
+        risks = [
+            k.risk(m, step) if np.isfinite(m.mean).all() else np.inf for k, (_, m, step) in parts
+        ]
+        return statistics, max(map(Precision.safe_for, risks))
+
+    def _log_densities(
+        self, layout: Layout, terms: list[Terms], chunks: list[Any], own: Array | None = None
+    ) -> tuple[Array, list[Any]]:
+        total, reused = None, []
+        parts = zip(self.family.factors, layout.kernels, terms, chunks, strict=True)
+        for factor, kernel, term, chunk in parts:
+            densities, more = kernel.log_density(term, chunk)
+            if own is not None and term.peak is not None:
+                densities = factor.leave_out(densities, term.peak, own)
+            total = densities if total is None else np.add(total, densities, out=total)
+            reused.append(more)
+        assert total is not None
+        return total, reused

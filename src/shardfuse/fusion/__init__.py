@@ -1,0 +1,1 @@
+"""Ways of combining models, and the checks that they share."""

@@ -1,0 +1,161 @@
+"""Combining models: the steps that every method shares."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from shardfuse.errors import CheckFailed, ShardfuseError, UsageError, check_least, warn
+from shardfuse.fitting.fit import check_size
+from shardfuse.fusion.align import align
+from shardfuse.fusion.averaging import linear, matched
+from shardfuse.fusion.bootstrap import bootstrap
+from shardfuse.fusion.kl import kl_average
+from shardfuse.fusion.pooled import pooled
+from shardfuse.fusion.provenance import Input, select
+from shardfuse.fusion.reduce import reduce
+from shardfuse.fusion.sources import pool
+from shardfuse.fusion.task import Outcome, Task
+from shardfuse.limits import MAX_DRAWN_NUMBERS
+from shardfuse.mixture import Fitted, Mixture, Record, Size
+from shardfuse.statistics import Statistics
+from shardfuse.table import column_key
+
+METHODS: dict[str, Callable[[Task], Outcome]] = {
+    "kl": kl_average,
+    "bootstrap": bootstrap,
+    "reduce": reduce,
+    "matched": matched,
+    "linear": linear,
+    "pooled": pooled,
+}
+KEEP_DETAIL = ("kl", "reduce")
+
+
+@dataclass(frozen=True)
+class CombineOptions:
+    method: str = "kl"
+    components: Size | None = None
+    samples: int | None = None
+    seed: int = 0
+    weights: str = "rows"
+    update: bool = False
+    allow_duplicates: bool = False
+    expect: int | None = None
+    detail: bool = True
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise UsageError(f"unknown method {self.method!r}; choose from {', '.join(METHODS)}")
+        if self.weights not in ("rows", "equal"):
+            raise UsageError(f"--weights must be rows or equal, not {self.weights!r}")
+        if self.components is not None:
+            check_size(self.components)
+        check_least(self, samples=1, seed=0, expect=0)
+
+
+def combine_inputs(inputs: Sequence[Input], options: CombineOptions) -> tuple[Fitted, list[Input]]:
+    """Return the combined model, and the inputs that went into it."""
+    if not inputs:
+        raise ShardfuseError("there are no models to combine")
+    kept = select(inputs, options.update, options.allow_duplicates)
+    shards = tuple(sorted(shard for item in kept for shard in item.shards))
+    held = {s for item in inputs if options.update and item.is_output for s in item.shards}
+    if options.expect not in (None, added := len(shards) - len(held)):
+        raise CheckFailed(
+            f"expected {options.expect} {'new ' * bool(held)}shard(s), but found {added}; "
+            "nothing was written"
+        )
+    names = [item.name for item in kept]
+    models = _weighed(align(names, [item.model for item in kept]), options.weights)
+    size = options.components or _default_size(models)
+    task = Task(names, models, size, options.samples, options.seed)
+    _check_task(task, options)
+
+    first, method = models[0], options.method
+    unchanged = size == first.components or (options.components is None and size == "auto")
+    if len(models) == 1 and unchanged and method not in ("bootstrap", "pooled"):
+        outcome, detail = Outcome(first.own_statistics(), first), first.detail
+    else:
+        outcome = METHODS[method](task)
+        detail = (
+            _detail(task, len(outcome.statistics))
+            if options.detail and method in KEEP_DETAIL
+            else None
+        )
+    measured = [model.statistics is not None for model in models]
+    statistics, family = outcome.statistics, task.family
+    mixture = outcome.mixture or Mixture.estimate(
+        family, family.shrink(statistics) if all(measured) else statistics
+    )
+    if options.components not in (None, "auto", mixture.components):
+        warn(
+            f"the result has {mixture.components} component(s), not {size}: the inputs hold no more"
+        )
+    record = Record(
+        method=method,
+        asked=size,
+        updated=options.update,
+        start=outcome.start,
+        slots=outcome.slots,
+        unnamed_width=_unnamed_width([item.model for item in kept]),
+    )
+    return Fitted(
+        family,
+        mixture.weights,
+        mixture.parameters,
+        float(sum(item.model.rows for item in kept)),
+        shards,
+        statistics if any(measured) else None,
+        detail if options.detail and any(measured) else None,
+        record,
+    ), kept
+
+
+def _weighed(models: list[Fitted], weights: str) -> list[Fitted]:
+    if weights == "rows":
+        return models
+    each = sum(model.rows for model in models) / sum(len(model.shards) for model in models)
+
+    def scaled(model: Fitted) -> Fitted:
+        rows = each * len(model.shards)
+        statistics, detail = (
+            s and s.scaled(rows / model.rows) for s in (model.statistics, model.detail)
+        )
+        return replace(model, rows=rows, statistics=statistics, detail=detail)
+
+    return list(map(scaled, models))
+
+
+def _default_size(models: Sequence[Fitted]) -> Size:
+    asked = [model.record.asked or model.components for model in models]
+    return "auto" if "auto" in asked else max(asked)
+
+
+def _check_task(task: Task, options: CombineOptions) -> None:
+    check_size(task.size, task.family)
+    if options.method == "pooled" and options.components not in (None, _default_size(task.models)):
+        raise UsageError("pooled keeps the inputs' components, so it takes no -k")
+    drawn = (options.samples or 0) * len(task.models) * len(task.family.columns)
+    if drawn > MAX_DRAWN_NUMBERS:
+        raise ShardfuseError(
+            f"the draws would hold {drawn:,} numbers, past the limit of {MAX_DRAWN_NUMBERS:,}; "
+            "lower --samples"
+        )
+
+
+def _detail(task: Task, components: int) -> Statistics | None:
+    """Keep a finer summary, so that the result can be combined again with little loss."""
+    if components == 1 and task.size == 1:
+        return None
+    size = task.detail_size(components)
+    if not size or len(task.sources) <= components:
+        return None
+    return pool(task.family, task.sources, task.reducer.greedy(size).groups)
+
+
+def _unnamed_width(models: Sequence[Fitted]) -> int | None:
+    """Data without names fits the result only if it would have fitted every input alike."""
+    layouts = {(m.record.unnamed_width, tuple(map(column_key, m.columns))) for m in models}
+    widths = {width for width, _ in layouts if width is not None}
+    if widths:
+        return widths.pop() if len(widths) == 1 else 0
+    return None if len(layouts) == 1 else 0

@@ -1,0 +1,91 @@
+"""What every method of combining is given, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from shardfuse.families.product import Product
+from shardfuse.fitting.detail import detail_size
+from shardfuse.fitting.sizing import LARGEST_AUTO
+from shardfuse.fusion.reducer import Reducer
+from shardfuse.fusion.sources import gather, has_gaps
+from shardfuse.mixture import Fitted, Mixture, Size
+from shardfuse.statistics import Statistics
+from shardfuse.table import Array
+
+MOST_SOURCES = 600
+SOURCE_NUMBERS = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class Task:
+    """Aligned models, each weighing its `rows`."""
+
+    names: list[str]
+    models: list[Fitted]
+    size: Size
+    samples: int | None
+    seed: int
+
+    @property
+    def family(self) -> Product:
+        return self.models[0].family
+
+    @cached_property
+    def rows(self) -> Array:
+        return np.array([model.rows for model in self.models])
+
+    @cached_property
+    def sources(self) -> Statistics:
+        """The finest groups of rows that the models describe."""
+        return self._gather(Fitted.finest_statistics)
+
+    @cached_property
+    def components(self) -> Statistics:
+        """The models' own components."""
+        if all(model.detail is None for model in self.models):
+            return self.sources
+        return self._gather(Fitted.own_statistics)
+
+    @cached_property
+    def reducer(self) -> Reducer:
+        return Reducer(self.family, self.sources)
+
+    @property
+    def largest_auto(self) -> int:
+        largest = max(model.components for model in self.models)
+        return min(max(LARGEST_AUTO, largest), len(self.sources))
+
+    def detail_size(self, components: int) -> int:
+        sources = self.sources
+        weighted = not np.allclose(sources.lines, sources.weight, rtol=1e-12, atol=0)
+        return detail_size(
+            self.family, components, sources.lines.sum(), has_gaps(sources), weighted
+        )
+
+    def usual_size(self) -> int:
+        """The inputs' median number of components, by rows."""
+        sizes = np.array([model.components for model in self.models])
+        return int(np.quantile(sizes, 0.5, weights=self.rows, method="inverted_cdf"))
+
+    def starts(self, size: int) -> list[Statistics]:
+        """The components of the heaviest models that have enough of them."""
+        order = np.argsort(-self.rows, kind="stable")
+        enough = [self.models[i] for i in order if self.models[i].components >= size]
+        return [model.own_statistics() for model in enough[:8]]
+
+    def _gather(self, part: Callable[[Fitted], Statistics]) -> Statistics:
+        largest = max(len(part(model)) for model in self.models[:100])
+        largest = max(largest, 0 if self.size == "auto" else self.size)
+        limit = min(MOST_SOURCES, SOURCE_NUMBERS // self.family.stored_numbers())
+        return gather(self.family, map(part, self.models), max(limit, 3 * largest))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    statistics: Statistics
+    mixture: Mixture | None = None  # None: the estimate from `statistics`
+    start: str | None = None  # as in `Record`, for a result that is still one EM step
+    slots: tuple[int, ...] | None = None

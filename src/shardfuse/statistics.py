@@ -1,0 +1,167 @@
+"""Mergeable sufficient statistics. Every array has a leading component axis."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardfuse.table import Array
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    """Divide, with zero wherever there is nothing to divide by."""
+    return top / np.where(bottom > 0, bottom, np.inf)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """What one family keeps of its columns. Centred, since raw moments cancel."""
+
+    weight: Array  # (K,)
+    observed: Array  # (K, columns): the weight of rows that had no gap there
+    mean: Array  # (K, features), a whole number of features per column, feature by feature
+    spread: Array | None = None  # variances (K, features) or covariances (K, features, features)
+
+    @property
+    def joint(self) -> bool:
+        """Whether gaps were filled with their expectations, rather than left out."""
+        return self.spread is not None and self.spread.ndim == 3
+
+    @property
+    def mass(self) -> Array:
+        """The weight behind each entry of `mean`."""
+        if self.joint:
+            return self.weight[:, None]
+        return np.tile(self.observed, self.mean.shape[1] // self.observed.shape[1])
+
+    @property
+    def variance(self) -> Array:
+        assert self.spread is not None
+        return self.spread.diagonal(axis1=1, axis2=2) if self.joint else self.spread
+
+    @property
+    def seen(self) -> Array:
+        """The share of each component's weight in which each column was observed."""
+        return np.minimum(ratio(self.observed, self.weight[:, None]), 1.0)
+
+    def __getitem__(self, index: Array | slice) -> "Moments":
+        return _each(lambda array: array[index], self)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        """Merge component by component."""
+        total = self.mass + other.mass
+        mine, theirs = ratio(self.mass, total), ratio(other.mass, total)
+        shift = other.mean - self.mean
+        # Stepping from the heavier side keeps an empty side's mean out of the rounding.
+        mean = np.where(mine >= theirs, self.mean + theirs * shift, other.mean - mine * shift)
+        spread = None
+        if self.spread is not None and other.spread is not None:
+            shift = shift * np.sqrt(mine * theirs)
+            if self.joint:
+                mine, theirs = mine[..., None], theirs[..., None]
+            spread = shift[:, :, None] * shift[:, None, :] if self.joint else shift**2
+            spread += mine * self.spread
+            spread += theirs * other.spread
+        return Moments(self.weight + other.weight, self.observed + other.observed, mean, spread)
+
+    def total(self) -> "Moments":
+        """Merge all components into one."""
+        mass = np.broadcast_to(self.mass, self.mean.shape)
+        share = ratio(mass, mass.sum(0))
+        # Measuring from one of the means leaves a constant column's variance exactly zero.
+        origin = np.take_along_axis(self.mean, mass.argmax(0)[None], axis=0)
+        mean = origin + (share * (self.mean - origin)).sum(0)
+        shift = (self.mean - mean) * np.sqrt(share)
+        if self.spread is None:
+            spread = None
+        elif self.joint:
+            spread = (np.tensordot(share[:, 0], self.spread, 1) + shift.T @ shift)[None]
+        else:
+            spread = (share * self.spread + shift**2).sum(0)[None]
+        return Moments(self.weight.sum()[None], self.observed.sum(0)[None], mean, spread)
+
+    def blended(self, own: Array) -> "Moments":
+        """Keep a share `own` (K, columns) of each column's moments; the rest is the total's."""
+        if (own == 1).all():
+            return self
+        overall = self.total()[np.zeros(len(own), dtype=int)]
+        mixed = replace(self, observed=own * 1.0) + replace(overall, observed=1.0 - own)
+        return replace(self, mean=mixed.mean, spread=mixed.spread)
+
+    def scaled(self, factor: Array | float) -> "Moments":
+        weight = self.weight * factor
+        return replace(self, weight=weight, observed=(self.observed.T * factor).T)
+
+    def beyond(self, earlier: "Moments", reach: float) -> "Moments":
+        """Carry on along the line from `earlier`, by `reach` times the distance."""
+        moved = _each(lambda now, then: now + reach * (now - then), self, earlier)
+        weight = np.maximum(moved.weight, self.weight / 2)
+        return replace(moved, weight=weight, observed=self.seen * weight[:, None])
+
+
+def _each(change: Callable[..., Array], *parts: Moments) -> Moments:
+    fields = zip(*((p.weight, p.observed, p.mean, p.spread) for p in parts), strict=True)
+    return Moments(*(None if same[0] is None else change(*same) for same in fields))  # type: ignore[arg-type]
+
+
+def stack_moments(parts: Sequence[Moments]) -> Moments:
+    return _each(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The moments of each factor of a product, and the lines of data behind each component."""
+
+    lines: Array  # (K,): equal to `weight` unless rows have weights
+    blocks: tuple[Moments, ...]
+
+    @property
+    def weight(self) -> Array:
+        return self.blocks[0].weight
+
+    @property
+    def evidence(self) -> Array:
+        """Rows behind each component: weights count as copies, but small ones hide no line."""
+        return self.weight * max(1.0, self.lines.sum() / self.weight.sum())
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, index: Array | slice) -> "Statistics":
+        return Statistics(self.lines[index], tuple(block[index] for block in self.blocks))
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        """Merge component by component."""
+        pairs = zip(self.blocks, other.blocks, strict=True)
+        return Statistics(self.lines + other.lines, tuple(a + b for a, b in pairs))
+
+    def total(self) -> "Statistics":
+        """Merge all components into one."""
+        return Statistics(self.lines.sum()[None], tuple(block.total() for block in self.blocks))
+
+    def merge(self, groups: Array) -> "Statistics":
+        """Merge the components that share a group number, in the order of those numbers."""
+        return stack(
+            [self[some].total() if len(some) > 1 else self[some] for some in members(groups)]
+        )
+
+    def scaled(self, factor: Array | float) -> "Statistics":
+        """Multiply the weights; the lines stay what they were."""
+        return Statistics(self.lines, tuple(block.scaled(factor) for block in self.blocks))
+
+    def beyond(self, earlier: "Statistics", reach: float) -> "Statistics":
+        pairs = zip(self.blocks, earlier.blocks, strict=True)
+        return Statistics(self.lines, tuple(now.beyond(then, reach) for now, then in pairs))
+
+
+def members(groups: Array) -> list[Array]:
+    """Return the positions that hold each group number, in the order of those numbers."""
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+
+
+def stack(parts: Sequence[Statistics]) -> Statistics:
+    """Put the components of all parts side by side."""
+    blocks = zip(*(part.blocks for part in parts), strict=True)
+    lines = np.concatenate([part.lines for part in parts])
+    return Statistics(lines, tuple(stack_moments(same) for same in blocks))
