@@ -150,6 +150,10 @@ class Family(ABC):
         """Return `expected_loglik` of each component under a fit to it alone."""
         return self.expected_loglik(self.estimate(moments, step), moments, paired=True)
 
+    def untied(self) -> "Family":
+        """The nearest family whose components share no parameter."""
+        return self
+
     def for_kernel(self, parameters: Parameters) -> Parameters:
         """Return the parameters as the family's kernels take them."""
         return parameters

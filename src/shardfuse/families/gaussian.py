@@ -184,6 +184,9 @@ class TiedGaussian(Gaussian):
         covariance = super().estimate(pooled, step)["covariance"]
         return {"mean": moments.mean, "covariance": covariance.repeat(len(moments.mean), axis=0)}
 
+    def untied(self) -> Family:
+        return Gaussian(columns=self.columns)
+
     def average(self, stacked: Parameters, shares: Array) -> Parameters:
         by_model = np.broadcast_to(shares.sum(1, keepdims=True), shares.shape)
         covariance = super().average(stacked, by_model)["covariance"][:1]

@@ -96,6 +96,10 @@ class Product:
         blocks = tuple(f.shrink(m, rows) for f, m, _ in self.blocks(statistics))
         return replace(statistics, blocks=blocks)
 
+    def untied(self) -> "Product":
+        """For comparing components one with another, where a shared parameter would blur them."""
+        return replace(self, factors=tuple(factor.untied() for factor in self.factors))
+
     def scarcity(self) -> int:
         return max(factor.scarcity() for factor in self.factors)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from shardfuse.errors import CheckFailed, ShardfuseError, UsageError, check_least, warn
 from shardfuse.fitting.fit import check_size
@@ -9,6 +10,7 @@ from shardfuse.fusion.align import align
 from shardfuse.fusion.averaging import linear, matched
 from shardfuse.fusion.bootstrap import bootstrap
 from shardfuse.fusion.kl import kl_average
+from shardfuse.fusion.outliers import far_from_most
 from shardfuse.fusion.pooled import pooled
 from shardfuse.fusion.provenance import Input, select
 from shardfuse.fusion.reduce import reduce
@@ -40,6 +42,7 @@ class CombineOptions:
     update: bool = False
     allow_duplicates: bool = False
     expect: int | None = None
+    drop_outliers: bool = False
     detail: bool = True
 
     def __post_init__(self) -> None:
@@ -57,6 +60,8 @@ def combine_inputs(inputs: Sequence[Input], options: CombineOptions) -> tuple[Fi
     if not inputs:
         raise ShardfuseError("there are no models to combine")
     kept = select(inputs, options.update, options.allow_duplicates)
+    if options.drop_outliers:
+        kept = _without_outliers(kept, options.update)
     shards = tuple(sorted(shard for item in kept for shard in item.shards))
     held = {s for item in inputs if options.update and item.is_output for s in item.shards}
     if options.expect not in (None, added := len(shards) - len(held)):
@@ -108,6 +113,15 @@ def combine_inputs(inputs: Sequence[Input], options: CombineOptions) -> tuple[Fi
         detail if options.detail and any(measured) else None,
         record,
     ), kept
+
+
+def _without_outliers(inputs: list[Input], update: bool) -> list[Input]:
+    far = far_from_most(align([item.name for item in inputs], [item.model for item in inputs]))
+    far &= [not (update and item.is_output) for item in inputs]  # its history must stay
+    if far.any():
+        names = ", ".join(item.name for item in compress(inputs, far))
+        warn(f"left out as outliers: {names}; `shardfuse diff` shows which columns are to blame")
+    return list(compress(inputs, ~far))
 
 
 def _weighed(models: list[Fitted], weights: str) -> list[Fitted]:

@@ -1,0 +1,41 @@
+"""Finding the models that are far from most others."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardfuse.fusion.sources import mend
+from shardfuse.mixture import Fitted
+from shardfuse.statistics import stack
+from shardfuse.table import Array
+
+MULTIPLE = 4  # of the centre's median distance
+CANDIDATES = 200  # models tried as the centre; with most of them good, more find no better one
+
+
+def far_from_most(models: Sequence[Fitted]) -> Array:
+    """Mark the aligned models to leave out.
+
+    Distance is the root of the symmetric KL divergence between one-component summaries, which
+    unlike mixtures do not depend on the local optimum that a fit found.
+    """
+    if len(models) < 3:
+        return np.zeros(len(models), dtype=bool)
+    family = models[0].family.untied()
+    totals = mend(family, stack([model.own_statistics().total() for model in models]))
+    parameters = family.estimate(totals, floor=True)
+    expected = family.expect(parameters, totals.weight)
+    own = family.expected_loglik(parameters, expected, paired=True)
+    tried = np.unique(np.linspace(0, len(models) - 1, CANDIDATES).astype(int))
+    towards = family.expected_loglik({k: v[tried] for k, v in parameters.items()}, expected)
+    back = family.expected_loglik(parameters, expected[tried])
+    divergence = own[tried, None] + own - towards.T - back
+    medians = np.sort(divergence, axis=1)[:, len(models) // 2]
+    centre = medians.argmin()
+    # A small shard is far from any centre by chance alone: this is a chi-square's far tail.
+    free = family.free_parameters(1)
+    rows = np.array(
+        [max(model.rows, lines) for model, lines in zip(models, totals.lines, strict=True)]
+    )
+    chance = (free + 6 * np.sqrt(2 * free) + 10) * (1 / rows + 1 / rows[tried[centre]])
+    return divergence[centre] > np.maximum(MULTIPLE**2 * medians[centre], chance)
