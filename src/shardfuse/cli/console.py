@@ -1,0 +1,117 @@
+"""All that reaches the user: results on stdout; errors, warnings and summaries on stderr."""
+
+import os
+import sys
+import unicodedata
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO
+
+from shardfuse.files.output import write_errors
+
+_verbosity = 0
+
+
+def set_verbosity(quiet: bool, verbose: bool) -> None:
+    global _verbosity
+    _verbosity = -1 if quiet else int(verbose)
+
+
+def clean(text: str) -> str:
+    """Spell out whatever a terminal would obey rather than show, line breaks included."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _styled(text: str, code: str, stream: TextIO) -> str:
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not stream.isatty()
+    return text if plain else f"\x1b[{code}m{text}\x1b[0m"
+
+
+def _write(text: str) -> None:
+    with write_errors("-"):
+        sys.stdout.write(text + "\n")
+        sys.stdout.flush()
+
+
+def out(line: str = "") -> None:
+    """Print one line of results, never wrapped or cut."""
+    _write(clean(line))
+
+
+def print_json(value: Any) -> None:
+    """Print strict JSON, in which what is not finite is null."""
+    import json
+
+    text = json.dumps(value, default=lambda array: array.tolist())
+    finite = json.loads(text, parse_constant=lambda _: None)
+    _write(json.dumps(finite, indent=2))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    shown = (c for c in text if not unicodedata.combining(c))
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in shown)
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], left: Container[int] = (0,)
+) -> None:
+    """Print aligned columns: those whose positions are in `left` to the left, others right."""
+    cells = [[clean(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def padded(index: int, cell: str) -> str:
+        room = " " * (widths[index] - _width(cell))
+        return cell + room if index in left else room + cell
+
+    first, *rest = ("  ".join(map(padded, range(len(row)), row)).rstrip() for row in cells)
+    _write("\n".join([_styled(first, "1", sys.stdout), *rest]))
+
+
+def _tell(message: str, label: str = "", colour: str = "") -> None:
+    prefix = _styled(f"shardfuse: {label}:", colour, sys.stderr) + " " if label else ""
+    with suppress(OSError):  # a lost message must not stop the work, or change the exit status
+        print(prefix + clean(message), file=sys.stderr, flush=True)
+
+
+def error(message: str) -> None:
+    _tell(message, "error", "1;31")
+
+
+def warning(message: str) -> None:
+    if _verbosity >= 0:
+        _tell(message, "warning", "1;33")
+
+
+def verbose() -> bool:
+    return _verbosity > 0
+
+
+def watched() -> bool:
+    """Whether a summary would be shown: on a terminal without -q, or with -v."""
+    return verbose() or (_verbosity == 0 and sys.stderr.isatty())
+
+
+def note(message: str) -> None:
+    """Print one line of a summary, if anyone is watching."""
+    if watched():
+        _tell(message)
+
+
+def count(number: float, noun: str) -> str:
+    return f"{number:,.10g} {noun}{'s' * (number != 1)}"
+
+
+@contextmanager
+def working(title: str) -> Iterator[None]:
+    """On a terminal, show progress if the block takes long. Print results after it."""
+    if _verbosity < 0 or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield
+        return
+    from shardfuse.cli.bars import showing_progress
+
+    with showing_progress(clean(title)):
+        yield
