@@ -12,8 +12,15 @@ if TYPE_CHECKING:
     from shardfuse.errors import CheckFailed as CheckFailed
     from shardfuse.errors import ShardfuseError as ShardfuseError
     from shardfuse.errors import ShardfuseWarning as ShardfuseWarning
+    from shardfuse.families.registry import curved_family as curved_family
     from shardfuse.files.options import ReadOptions as ReadOptions
     from shardfuse.model import Model as Model
+    from shardfuse.reports.comparison import compare as compare
+    from shardfuse.reports.description import describe as describe
+    from shardfuse.reports.divergence import diff as diff
+    from shardfuse.reports.plotting import plot as plot
+    from shardfuse.reports.plotting import plot_comparison as plot_comparison
+    from shardfuse.reports.scores import score as score
 
 # Loaded on first use, so that `shardfuse --help` imports no numerical library.
 _HOMES = {
@@ -23,10 +30,17 @@ _HOMES = {
     "ShardfuseError": "errors",
     "ShardfuseWarning": "errors",
     "combine": "api.combine",
+    "compare": "reports.comparison",
+    "curved_family": "families.registry",
+    "describe": "reports.description",
+    "diff": "reports.divergence",
     "fit": "api.fit",
     "from_sklearn": "api.loading",
     "load": "api.loading",
+    "plot": "reports.plotting",
+    "plot_comparison": "reports.plotting",
     "refine": "api.refine",
+    "score": "reports.scores",
 }
 __all__ = list(_HOMES)
 

@@ -3,5 +3,11 @@
 COMMANDS = [
     "combine",
     "refine",
+    "score",
+    "sample",
+    "show",
+    "diff",
     "split",
+    "compare",
+    "plot",
 ]

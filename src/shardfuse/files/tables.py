@@ -51,6 +51,29 @@ def read_table(
         return _gather(blocks(), len(choice.features), opened.unit)
 
 
+def read_tables(
+    sources: Iterable[Any], selection: Selection, options: ReadOptions = _BY_CONTENT
+) -> Table:
+    """Return several shards as one table of `selection.columns`, with one numbering of labels."""
+    assert selection.columns is not None
+    codes: dict[str, dict[str, int]] = {}
+
+    def renumbered(block: Table) -> Table:
+        rows = np.array(block.rows())
+        for name, labels in block.labels.items():
+            known, at = codes.setdefault(name, {}), block.columns.index(name)
+            lasting = np.array([*(known.setdefault(label, len(known)) for label in labels), np.nan])
+            rows[:, at] = lasting[np.nan_to_num(rows[:, at], nan=-1).astype(np.intp)]
+        return replace(block, source=rows, view=None, weights=block.row_weights())
+
+    sources = list(sources)
+    blocks = (block for source in sources for block in stream_table(source, selection, options))
+    table = _gather(map(renumbered, blocks), len(selection.columns), "row")
+    labels = {name: tuple(known) for name, known in codes.items()}
+    name = table.name if len(sources) == 1 else f"the {len(sources)} files together"
+    return replace(table, name=name, labels=labels, locate=Table.locate)
+
+
 def _needs_scan(selection: Selection) -> bool:
     return selection.weight is not None or selection.missing != "model"
 

@@ -1,0 +1,32 @@
+"""shardfuse sample"""
+
+from contextlib import nullcontext
+from typing import Annotated
+
+from typer import Option
+
+from shardfuse.cli import console, options
+from shardfuse.cli.outputs import protect_inputs
+
+
+def command(
+    model: options.ModelPath,
+    rows: Annotated[int, Option("-n", "--rows", metavar="N", min=0, help="Rows to draw.")],
+    output: options.Output = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Draw rows from a model.
+
+    Writes CSV, or NPY or Parquet by the suffix of -o.
+
+    Examples:
+      shardfuse sample combined.model -n 1000 -o synthetic.csv
+    """
+    from shardfuse.api.loading import load
+    from shardfuse.files.writing import write_table
+    from shardfuse.reports.scores import sample_columns
+
+    target = "-" if output is None else output
+    protect_inputs([target], [model])
+    with console.working("Sampling") if target != "-" else nullcontext():
+        write_table(target, sample_columns(load(model), rows, seed), rows)

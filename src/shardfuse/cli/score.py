@@ -1,0 +1,44 @@
+"""shardfuse score"""
+
+from contextlib import nullcontext
+from typing import Annotated
+
+from typer import Option
+
+from shardfuse.cli import console, options
+from shardfuse.cli.outputs import check_stdin_once, protect_inputs
+from shardfuse.files.options import ReadOptions
+
+
+def command(
+    model: options.ModelPath,
+    data: options.DataPaths,
+    reading: ReadOptions,
+    output: options.Output = None,
+    keep: Annotated[
+        list[str] | None, Option("--keep", metavar="A,B", help="Copy these columns through.")
+    ] = None,
+    outliers: Annotated[
+        float | None,
+        Option("--outliers", metavar="Q", help="Flag rows as unlikely as this share of draws."),
+    ] = None,
+    missing: options.Missing = "model",
+    seed: options.Seed = 0,
+) -> None:
+    """Score each row: log-likelihood, likeliest component, outlier or not.
+
+    Writes one line per row, in order: CSV, or Parquet by the suffix of -o.
+
+    Examples:
+      shardfuse score combined.model today.csv --keep time_hour --outliers 0.001
+    """
+    from shardfuse.api.loading import load
+    from shardfuse.files.writing import write_table
+    from shardfuse.reports.scores import score_blocks
+
+    target = "-" if output is None else output
+    check_stdin_once([model, *data])
+    protect_inputs([target], [model, *data])
+    blocks = score_blocks(load(model), data, outliers, options.names(keep), missing, seed, reading)
+    with console.working("Scoring") if target != "-" else nullcontext():
+        write_table(target, blocks)

@@ -1,0 +1,100 @@
+"""shardfuse show"""
+
+import shutil
+import textwrap
+from collections.abc import Iterator
+from math import floor, log10
+from typing import Any
+
+from shardfuse.cli import console, options
+
+WIDTH = 100
+NAME_WIDTH = 24
+MOST_SHARDS = 8  # without -v
+
+
+def command(model: options.ModelPath, as_json: options.Json = False) -> None:
+    """Say what a model holds.
+
+    Examples:
+      shardfuse show combined.model
+    """
+    from shardfuse.reports.description import describe
+
+    facts = describe(model)
+    if as_json:
+        console.print_json(facts)
+        return
+    width = max(40, min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns))
+    for title, text in _heading(facts):
+        for line in textwrap.wrap(
+            console.clean(text), width, initial_indent=title.ljust(12), subsequent_indent=" " * 12
+        ):
+            console.out(line)
+    names = ["component", "weight", *(_short(name) for name in facts["columns"])]
+    families = ["", "", *(spec.partition(":")[0] for spec in facts["families"].values())]
+    first = [names, families] if facts["family"] == "product" else [names]
+    cells = [_cells(index, one) for index, one in enumerate(facts["components"])]
+    for some in _fitting(cells, width - sum(map(_room, first))):
+        header, *rows = zip(*first, *some, strict=True)
+        console.out()
+        console.print_table(header, rows, left=range(len(first)))
+
+
+def _heading(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    shards, specs = facts["shards"], dict.fromkeys(facts["families"].values())
+    named = shards if console.verbose() else shards[:MOST_SHARDS]
+    more = f" and {len(shards) - len(named):,} more" * (named != shards)
+    yield "family", " + ".join(specs)
+    yield "components", f"{len(facts['components']):,}"
+    yield "columns", f"{len(facts['columns']):,}"
+    yield "rows", f"{facts['rows']:,.10g}"
+    yield "shards", f"{len(shards):,}: {', '.join(named)}{more}"
+    made = {"fit": "fit", "refine": "refine", "written": "hand", "sklearn": "scikit-learn"}
+    yield "made by", made.get(facts["method"], f"combine --method {facts['method']}")
+    state = {True: "yes", False: "no", None: "not recorded"}[facts["converged"]]
+    steps = facts["iterations"]
+    yield "converged", f"{state}, after {console.count(steps, 'iteration')}" if steps else state
+    if facts["loglik"] is not None:
+        yield "loglik", f"{facts['loglik']:.4f} nats per training row"
+    yield "table", "centre ± spread; for labels, the likeliest and its chance"
+
+
+def _cells(index: int, component: dict[str, Any]) -> list[str]:
+    pairs = zip(component["centre"].values(), component["spread"].values(), strict=True)
+    return [str(index), f"{component['weight']:.3g}", *(_cell(*pair) for pair in pairs)]
+
+
+def _cell(centre: float | str | None, spread: float) -> str:
+    if centre is None:
+        return "empty"
+    if isinstance(centre, str):
+        return f"{_short(centre)} ({1 - spread:.0%})"
+    if not 0 < spread < float("inf") or not abs(centre) < float("inf"):
+        return f"{centre:.6g} ± {spread:.3g}"
+    # The centre is shown to the last digit that the spread is, however large it may be.
+    decimals = 2 - floor(log10(spread))
+    if abs(centre) < 1e13 and 1e-3 <= spread < 1e9:
+        return f"{centre:z.{max(decimals, 0)}f} ± {spread:.{max(decimals, 0)}f}"
+    digits = min(max(floor(log10(abs(centre) or spread)) + decimals + 1, 1), 12)
+    return f"{centre:z.{digits}g} ± {spread:.3g}"
+
+
+def _short(text: str) -> str:
+    text, half = console.clean(text), NAME_WIDTH // 2
+    return text if len(text) <= NAME_WIDTH else f"{text[:half]}…{text[1 - half :]}"
+
+
+def _room(column: list[str]) -> int:
+    return max(map(console._width, column)) + 2
+
+
+def _fitting(columns: list[list[str]], width: int) -> Iterator[list[list[str]]]:
+    """Cut the components into runs that each fit a line."""
+    run: list[list[str]] = []
+    for column in columns:
+        if run and sum(map(_room, [*run, column])) > width + 2:
+            yield run
+            run = []
+        run.append(column)
+    yield run
