@@ -57,6 +57,11 @@ class Shard:
     name: str
     fingerprint: str
 
+    @classmethod
+    def of(cls, name: str | None, fingerprint: str) -> "Shard":
+        """Shards without a name must not share one, or one would pass for another's old version."""
+        return cls(name or f"unnamed-{fingerprint[:8]}", fingerprint)
+
 
 @dataclass(frozen=True)
 class Record:

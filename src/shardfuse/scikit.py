@@ -13,7 +13,7 @@ from shardfuse.mixture import Fitted
 
 
 def from_gaussian_mixture(
-    mixture: Any, rows: float, columns: Sequence[str] | None, name: str
+    mixture: Any, rows: float, columns: Sequence[str] | None, name: str | None
 ) -> Fitted:
     if not hasattr(mixture, "covariances_"):
         raise ShardfuseError("from_sklearn needs a GaussianMixture that has been fitted")

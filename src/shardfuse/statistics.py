@@ -32,7 +32,9 @@ class Moments:
         """The weight behind each entry of `mean`."""
         if self.joint:
             return self.weight[:, None]
-        return np.tile(self.observed, self.mean.shape[1] // self.observed.shape[1])
+        # Never quite zero, so that values borrowed for an empty column still merge by weight.
+        mass = np.maximum(self.observed, 1e-100 * self.weight[:, None])
+        return np.tile(mass, self.mean.shape[1] // mass.shape[1])
 
     @property
     def variance(self) -> Array:
@@ -84,8 +86,9 @@ class Moments:
         """Keep a share `own` (K, columns) of each column's moments; the rest is the total's."""
         if (own == 1).all():
             return self
+        own = np.where(self.observed.any(0), own, 1.0)
         overall = self.total()[np.zeros(len(own), dtype=int)]
-        mixed = replace(self, observed=own * 1.0) + replace(overall, observed=1.0 - own)
+        mixed = replace(self, observed=own) + replace(overall, observed=1.0 - own)
         return replace(self, mean=mixed.mean, spread=mixed.spread)
 
     def scaled(self, factor: Array | float) -> "Moments":

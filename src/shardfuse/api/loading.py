@@ -22,7 +22,7 @@ def from_sklearn(
     gaussian_mixture: Any,
     n_rows: float,
     columns: Sequence[str] | None = None,
-    name: str = "sklearn",
+    name: str | None = None,
 ) -> Model:
     """Take over a fitted `GaussianMixture`, which does not know how many rows it saw."""
     return Model.of(from_gaussian_mixture(gaussian_mixture, n_rows, columns, name))

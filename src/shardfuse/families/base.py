@@ -134,6 +134,10 @@ class Family(ABC):
         bad = ~(self.support.holds(x) | np.isnan(x))
         return bad if bad.any() else None
 
+    def gaps_in(self, x: Array) -> Array:
+        """Mark the cells that are marginalised."""
+        return np.isnan(x)
+
     def log_base(self, x: Array) -> Array | None:
         """The part of each row's log-density that no parameter touches."""
         return None
@@ -182,9 +186,9 @@ class Family(ABC):
         """Return log-densities as if each row, a share `own` of a component, had not been in it."""
         return densities
 
-    def mend(self, moments: Moments, rows: Array) -> Moments:
+    def mend(self, moments: Moments, rows: Array, alike: bool) -> Moments:
         """Give components what the others know about columns that they hardly saw."""
-        return moments.blended(relative_share(moments.seen))
+        return moments.blended(trusted_share(moments, rows, alike))
 
     def average(self, stacked: Parameters, shares: Array) -> Parameters:
         """Average (models, K, ...) parameters over the first axis; `shares` is (models, K)."""
@@ -218,9 +222,17 @@ class Family(ABC):
         return rearrange
 
 
-def relative_share(seen: Array) -> Array:
-    """Compare each component's sightings of a column with the most that any had."""
-    share = np.where(seen.any(0), ratio(seen, seen.max(0)), 1.0)
+def trusted_share(moments: Moments, rows: Array, alike: bool) -> Array:
+    """Return how far each component's own view of each column should stand, from 0 to 1.
+
+    An estimate from hardly more sightings than it has unknowns is noise. Among components that
+    are `alike`, each also counts only for the share of its rows in which it saw the column.
+    """
+    seen, unknowns = moments.seen, moments.mean.shape[1] if moments.joint else 1
+    sightings = (seen * rows[:, None]) ** 2
+    share = seen + (1 - seen) * sightings / (sightings + (4 * unknowns) ** 2)
+    share = share * seen if alike else share
+    share = np.where(share.any(0), ratio(share, share.max(0)), 1.0)
     return np.where(share > 0.8, 1.0, share)
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from shardfuse.errors import ShardfuseError
-from shardfuse.families.base import FINITE, POSITIVE, Domain, Family, complete_moments
+from shardfuse.families.base import FINITE, POSITIVE, Domain, Family, complete_moments, trusted_share
 from shardfuse.families.covariance import (
     LOG_2PI,
     diagonal,
@@ -147,8 +147,9 @@ class Gaussian(Family):
         volume = np.maximum(1 - own * distance, 1e-4)
         return peak - (distance / volume + np.log(volume) - len(self.columns) * np.log(rest)) / 2
 
-    def mend(self, moments: Moments, rows: Array) -> Moments:
-        return mend_columns(moments, rows) if moments.joint else super().mend(moments, rows)
+    def mend(self, moments: Moments, rows: Array, alike: bool) -> Moments:
+        share = trusted_share(moments, rows, alike)
+        return mend_columns(moments, share) if moments.joint else moments.blended(share)
 
     def draws(self, one: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Antithetic draws, transformed to have exactly the component's mean and covariance."""

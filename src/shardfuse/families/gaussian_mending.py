@@ -4,31 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardfuse.families.base import relative_share
 from shardfuse.families.covariance import floored, outer
 from shardfuse.families.gaussian_careful import completed
 from shardfuse.statistics import Moments, members, stack_moments
 from shardfuse.table import Array
 
 
-def trusted_share(moments: Moments, rows: Array) -> Array:
-    """The share of each component's rows that speak for each column.
-
-    A regression on hardly more rows than columns is noise, so a few sightings count for less.
-    """
-    seen = moments.seen
-    sightings = (seen * rows[:, None]) ** 2
-    trust = sightings / (sightings + (4 * seen.shape[1]) ** 2)
-    return relative_share(seen * (seen + (1 - seen) * trust))
-
-
-def mend_columns(moments: Moments, rows: Array) -> Moments:
+def mend_columns(moments: Moments, share: Array) -> Moments:
     """Blend each component's view of a sparse column with the regression that all of them give.
 
     A component that saw a column in a share s of its rows counts as s complete rows and 1 - s
     with a gap there. EM on those groups gives the one Gaussian that fills the gaps.
     """
-    share = trusted_share(moments, rows)
     if (share == 1).all():
         return moments
     levels = np.sort(np.column_stack([np.zeros(len(share)), share, np.ones(len(share))]), axis=1)

@@ -26,7 +26,7 @@ class Product:
     @property
     def spec(self) -> str:
         specs = {factor.spec for factor in self.factors}
-        whole = len(self.factors) == 1 or all(factor.labelled for factor in self.factors)
+        whole = self.factors[0].columns == self.columns or all(factor.labelled for factor in self.factors)
         return specs.pop() if whole and len(specs) == 1 else "product"
 
     @property
@@ -110,8 +110,8 @@ class Product:
         )
         return replace(statistics, blocks=blocks), np.max(added, axis=0)
 
-    def mend(self, statistics: Statistics) -> Statistics:
-        blocks = tuple(f.mend(m, statistics.lines) for f, m, _ in self.blocks(statistics))
+    def mend(self, statistics: Statistics, alike: bool) -> Statistics:
+        blocks = tuple(f.mend(m, statistics.lines, alike) for f, m, _ in self.blocks(statistics))
         return replace(statistics, blocks=blocks)
 
     def observed(self, statistics: Statistics) -> Array:

@@ -84,8 +84,8 @@ def _statistics_document(statistics: Statistics) -> dict[str, Any]:
     return document
 
 
-def from_document(document: Any, name: str) -> Fitted:
-    """Check and read one model. One that lists no shards counts as a shard called `name`."""
+def from_document(document: Any, name: str | None) -> Fitted:
+    """Check and read one model. One that lists no shards counts as one, called `name` if given."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ShardfuseError(f"not a shardfuse model: 'format' must be \"{FORMAT}\"")
     if (version := _get(document, "version", int)) != VERSION:
@@ -111,11 +111,11 @@ def from_document(document: Any, name: str) -> Fitted:
 
     model = Fitted(family, weights, parameters, float(rows))
     checksum = _checksum(model)
-    model = replace(model, shards=_shards(document) or (Shard(name, checksum),))
+    model = replace(model, shards=_shards(document) or (Shard.of(name, checksum),))
     record = _record(document, len(weights))
     statistics, detail = (_statistics(document, key, model) for key in ("statistics", "detail"))
     if document.get("checksum", checksum) != checksum:
-        warn(f"{name} was edited, so only its parameters count, and not its stored statistics")
+        warn(f"{name or 'a model'} was edited, so only its parameters count, and not its stored statistics")
         return replace(
             model, record=replace(record, asked=None, loglik=None, start=None, slots=None)
         )

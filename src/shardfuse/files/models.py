@@ -68,9 +68,9 @@ def read_model(path: PathName) -> Fitted:
     return model
 
 
-def shard_name(path: str) -> str:
-    """A file's name without its folders, as valid text."""
-    return os.fsencode(Path(path).name).decode(errors="replace")
+def shard_name(path: str) -> str | None:
+    """A file's name without its folders, as valid text. A pipe or an array has none."""
+    return os.fsencode(Path(path).name).decode(errors="replace") if Path(path).is_file() else None
 
 
 def _documents(path: PathName) -> Iterator[Any]:

@@ -36,4 +36,4 @@ def read_shard(source: Any, selection: Selection, options: ReadOptions) -> Table
 
 
 def identify(table: Table, name: str | None = None) -> Shard:
-    return Shard(name or shard_name(table.name), str(Fingerprint().add(table)))
+    return Shard.of(name or shard_name(table.name), str(Fingerprint().add(table)))

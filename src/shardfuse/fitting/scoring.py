@@ -22,7 +22,7 @@ class Scorer:
 
         def look(span: slice) -> tuple[Array, Array | None]:
             rows = table.rows(span)
-            return count_gaps(rows), outside(family, rows)
+            return count_gaps(family, rows), outside(family, rows)
 
         self.gaps = np.zeros(len(family.columns), dtype=int)  # cells in each column
         self._impossible: Array | None = None
@@ -36,15 +36,15 @@ class Scorer:
                 if self._impossible is None:
                     self._impossible = np.zeros(len(table), dtype=bool)
                 self._impossible[span] = (bad & ~model.unseen()).any(1)
-        hidden = model.unseen()
-        if self._impossible is not None or hidden.any():
+        unseen, spoilt = model.unseen(), self._impossible is not None
+        if spoilt or unseen.any():
 
             def hide(rows: Array) -> Array:
                 bad = outside(family, rows)
-                return np.where(hidden if bad is None else bad | hidden, np.nan, rows)
+                return np.where(unseen if bad is None else bad | unseen, np.nan, rows)
 
-            table, hidden = table.through(hide), hidden | (self._impossible is not None)
-        self._rows = Sweep(table, family, hidden | (self.gaps > 0))
+            table = table.through(hide)
+        self._rows = Sweep(table, family, unseen | spoilt | (self.gaps > 0))
 
     def log_densities(self) -> Array:
         return self._scores(lambda shares: ())[0]

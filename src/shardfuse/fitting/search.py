@@ -1,7 +1,6 @@
 """Finding a good optimum: fit too many components to a sample, then merge the spare ones away."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from shardfuse.table import Array
 
 SETTLING = 12  # passes that turn a partition into a mixture
 ROUGH = 1e-3  # nats per row per pass, for work that only has to rank candidates
-
-Reducer = Callable[["Search", Run], Run]
 
 
 @dataclass(frozen=True)
@@ -91,27 +88,3 @@ def subsample(rows: Sweep, count: int, rng: np.random.Generator) -> tuple[Sweep,
         return rows, np.arange(len(rows))
     index = np.sort(rng.choice(len(rows), count, replace=False, shuffle=False))
     return rows.of(rows.table.take(index)), index
-
-
-def rescue_rare(rows: Sweep, search: Search, index: Array, run: Run, reduce: Reducer) -> Run:
-    """Look among all rows for a cluster too rare for the sample at `index` to have shown."""
-    sampled = np.concatenate(list(search.rows.posteriors(run.mixture, lambda d, *_: d, True)))
-    bar = np.sort(sampled)[len(sampled) // 100] - 10
-
-    def poorly_explained(densities: Array, _: Array, span: slice) -> tuple[Array, float]:
-        found = np.flatnonzero(densities < bar)
-        return span.start + found, float((bar - densities[found]).sum())
-
-    found, shortfalls = zip(*rows.posteriors(run.mixture, poorly_explained, True), strict=True)
-    rare, common = np.concatenate(found), index[sampled >= bar]
-    if len(rare) < max(search.min_rows, 2) or sum(shortfalls) < ROUGH * len(rows):
-        return run
-    shown = search.rng.permutation(rare)[: len(index) // 4]
-    table = rows.table.take(np.concatenate([common, shown]))
-    weights = np.ones(len(table)) if table.weights is None else table.weights.copy()
-    weights[len(common) :] *= len(rare) / len(shown) * len(common) / (len(rows) - len(rare))
-    both = replace(search, rows=rows.of(replace(table, weights=weights)))
-    groups = np.unique(both.rows.assign(run.mixture)[: len(common)], return_inverse=True)[1]
-    births = both.cluster(min(8, 1 + len(shown) // 10), slice(len(common), None))
-    grown = both.settle(np.concatenate([groups, groups.max() + 1 + births]), 4)
-    return max(both.improve(run.statistics, 40), reduce(both, grown), key=lambda run: run.loglik)

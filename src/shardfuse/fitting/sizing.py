@@ -49,15 +49,12 @@ def descend(search: Search, run: Run, rows: float) -> Run:
 
 def choose_size(
     overfit: Callable[[int], tuple[Search, Run]], first: int, largest: int, rows: float
-) -> tuple[Search, Run, Run]:
-    """Double the starting size until BIC leaves components to spare.
-
-    Returns the last search, its best run, and the oversized run that it came from.
-    """
+) -> tuple[Search, Run]:
+    """Double the starting size until BIC leaves components to spare."""
     size = min(first, largest)
     while True:
         search, fine = overfit(size)
         best = descend(search, fine, rows)
         if size >= largest or best.mixture.components <= 0.55 * size:
-            return search, best, fine
+            return search, best
         size = min(2 * size, largest)

@@ -1,12 +1,13 @@
 """Where EM on all rows begins, and how many components it has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shardfuse.fitting.detail import detail_size_for, oversize
 from shardfuse.fitting.em import Run, Schedule, em
-from shardfuse.fitting.search import ROUGH, Search, rescue_rare, subsample
+from shardfuse.fitting.rare import Rarities, find_rarities
+from shardfuse.fitting.search import ROUGH, Search, subsample
 from shardfuse.fitting.sizing import LARGEST_AUTO, choose_size, descend
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.limits import MAX_PARAMETERS
@@ -36,14 +37,16 @@ def find_start(rows: Sweep, asked: Size, restarts: int | None, min_rows: int, se
 class _Finder:
     def __init__(self, rows: Sweep, min_rows: int, rng: np.random.Generator) -> None:
         self.rows, self.family, self.min_rows, self.rng = rows, rows.family, min_rows, rng
-        self.index: Array
+        self.index: Array  # of the latest sample
 
     def fixed(self, size: int, restarts: int | None) -> Start:
         search = self._sample(self._fine_size(size))
         best, fine = self._best_of(search, size, restarts)
-        if search.rows is not self.rows:
-            best = rescue_rare(self.rows, search, self.index, best, lambda s, r: s.merge(r, size))
-        return self._finish(search, best, fine)
+        telling = self._is_telling(search, best, fine)
+        if rare := self._rarities(search, best):
+            with_rare = rare.search.merge(rare.grown(best.mixture), size)
+            best = max(rare.search.improve(best.statistics, 40), with_rare, key=_rank)
+        return self._finish(search, best, fine if telling else None, rare)
 
     def choose(self, restarts: int | None) -> Start:
         # A component with no more rows than columns fits them perfectly, and would fool BIC.
@@ -55,33 +58,36 @@ class _Finder:
         evidence = max(self.rows.weight, len(self.rows))
 
         def overfit(size: int) -> tuple[Search, Run]:
-            search = self._sample(2 * size, plain=True)
+            search = replace(self._sample(2 * size), held_out=False)
             return search, search.settle(search.cluster(size), 6)
 
-        search, best, _ = choose_size(overfit, 8, largest, evidence)
-        if search.rows is not self.rows:
-            best = rescue_rare(
-                self.rows, search, self.index, best, lambda s, r: descend(s, r, evidence)
-            )
-        size = best.mixture.components
-        if size == 1:
+        search, best = choose_size(overfit, 8, largest, evidence)
+        if rare := self._rarities(search, best):
+            best = descend(rare.search, rare.grown(best.mixture), evidence)
+        if (size := best.mixture.components) == 1:
             return Start(None)
+        judge = search.rows if rare is None else rare.search.rows
         search = self._sample(self._fine_size(size))
         fresh, fine = self._best_of(search, size, restarts or 1)
-        check, _ = subsample(self.rows, 4 * len(search.rows), self.rng)
-        chosen = max(best, fresh, key=lambda run: check.loglik(run.mixture))
-        return self._finish(search, chosen, fine)
+        telling = self._is_telling(search, fresh, fine)
+        if (
+            fresh.mixture.components == size
+            and judge.loglik(fresh.mixture) > best.loglik + judge.base
+        ):
+            best = fresh
+        return self._finish(search, best, fine if telling else None, rare)
 
     def _fine_size(self, size: int) -> int:
         fine = detail_size_for(self.rows, size) or oversize(size, 2)
         return max(size, min(fine, len(self.rows) // max(2 * self.min_rows, 4)))
 
-    def _sample(self, components: int, plain: bool = False) -> Search:
+    def _sample(self, components: int) -> Search:
         each = 35 + 5 * self.family.stored_numbers() // len(self.family.columns)
         sample, self.index = subsample(self.rows, max(LEAST_SAMPLE, each * components), self.rng)
-        return Search(sample, self.rng, self.min_rows, held_out=not plain)
+        return Search(sample, self.rng, self.min_rows)
 
     def _best_of(self, search: Search, size: int, restarts: int | None) -> tuple[Run, Run]:
+        """Return the best run of `size` components, and the finer one that it was merged from."""
         fine_size = self._fine_size(size)
         if restarts is None:
             budget = max(RESTART_WORK, self.rows.work(size) / 4)
@@ -90,16 +96,32 @@ class _Finder:
         for _ in range(restarts):
             fine = search.settle(search.cluster(fine_size))
             attempts.append((search.restore(search.merge(fine, size), size), fine))
-        return max(attempts, key=lambda pair: (pair[0].mixture.components, pair[0].loglik))
+        return max(attempts, key=lambda pair: _rank(pair[0]))
 
-    def _finish(self, search: Search, best: Run, fine: Run) -> Start:
+    def _is_telling(self, search: Search, best: Run, fine: Run) -> bool:
+        """Whether the finer mixture may know something, and so is worth a pass over all rows."""
+        if search.rows is self.rows or search.scarce(fine.mixture.components):
+            return True
+        spare = self.family.free_parameters(fine.mixture.components - best.mixture.components + 1)
+        return fine.loglik - best.loglik > spare / len(search.rows)
+
+    def _rarities(self, search: Search, run: Run) -> Rarities | None:
+        if search.rows is self.rows:
+            return None
+        return find_rarities(self.rows, search, self.index, run.mixture)
+
+    def _finish(self, search: Search, best: Run, fine: Run | None, rare: Rarities | None) -> Start:
         """Do most of the converging on ever larger samples, where passes are cheap."""
         mixture, count = best.mixture, GROWTH * len(search.rows)
         while 3 * count < len(self.rows) and count * len(self.family.columns) < 2**23:
-            sample, _ = subsample(self.rows, count, self.rng)
-            mixture = em(sample, mixture, Schedule(40, ROUGH / 30)).mixture
+            if count * mixture.weights.min() > 30 + 10 * self.family.scarcity():
+                sample, _ = subsample(self.rows, count, self.rng)
+                mixture = em(sample, mixture, Schedule(40, ROUGH / 30, self.min_rows)).mixture
             count *= GROWTH
-        spare = self.family.free_parameters(fine.mixture.components - mixture.components + 1)
-        telling = search.rows is self.rows or search.scarce(fine.mixture.components)
-        telling = telling or fine.loglik - best.loglik > spare / len(search.rows)
-        return Start(mixture, fine.mixture if telling else None)
+        if fine is not None and rare is not None:
+            fine = rare.search.merge(rare.grown(fine.mixture), fine.mixture.components, 2)
+        return Start(mixture, None if fine is None else fine.mixture)
+
+
+def _rank(run: Run) -> tuple[int, float]:
+    return run.mixture.components, run.loglik

@@ -70,8 +70,10 @@ def outside(family: Product, rows: Array) -> Array | None:
 
 
 @np.errstate(all="ignore")
-def count_gaps(rows: Array) -> Array:
-    return np.isnan(rows).sum(0) if np.isnan(rows.min()) else np.zeros(rows.shape[1], dtype=int)
+def count_gaps(family: Product, rows: Array) -> Array:
+    if not np.isnan(rows.min()):
+        return np.zeros(rows.shape[1], dtype=int)
+    return family.by_column([f.gaps_in(x).sum(1)[None] for f, x in family.parts(rows)])[0]
 
 
 def inspect(table: Table, family: Product) -> Array:
@@ -79,7 +81,7 @@ def inspect(table: Table, family: Product) -> Array:
 
     def look(span: slice) -> tuple[Array, Array | None]:
         rows = table.rows(span)
-        return count_gaps(rows), outside(family, rows)
+        return count_gaps(family, rows), outside(family, rows)
 
     gaps, faults = np.zeros((2, len(table.columns)), dtype=int)
     first: tuple[int, int] | None = None

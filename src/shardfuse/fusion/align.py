@@ -19,7 +19,7 @@ SomeMixture = TypeVar("SomeMixture", bound=Mixture)
 
 def _identity(factor: Family) -> tuple[str, tuple[str, ...]]:
     keys = tuple(map(column_key, factor.columns))
-    return factor.spec, tuple(sorted(keys)) if factor.full else keys
+    return factor.spec, tuple(sorted(keys)) if factor.full or factor.separable else keys
 
 
 def _by_identity(family: Product) -> dict[tuple[str, tuple[str, ...]], int]:

@@ -72,8 +72,8 @@ def _note_refits(inputs: Sequence[Input], kept: Sequence[Input]) -> None:
     own = {item.shards: item for item in kept if not item.is_result}
     for item in inputs:
         twin = own.get(item.shards, item)
-        if twin is not item and not item.is_result and twin.model.digest() != item.model.digest():
-            warn(f"{item.name} is skipped: {twin.name} is another fit of the same shard")
+        if twin.name != item.name and not item.is_result:
+            warn(f"{item.name} is skipped: {twin.name} has a shard of the same name and content")
 
 
 def _refuse_copies(kept: Sequence[Input]) -> None:

@@ -21,13 +21,14 @@ def mend(family: Product, sources: Statistics, groups: Array | None = None) -> S
     """Fill sparse columns from the other sources of the same group or, failing that, from all."""
     if not has_gaps(sources):
         return sources
-    overall = family.mend(sources)
     if groups is None:
-        return overall
+        return family.mend(sources, alike=False)
     seen, parts = family.observed(sources) > 0, members(groups)
+    lacking = [(seen[some].any(0) != seen.any(0)).any() for some in parts]
+    overall = family.mend(sources, alike=False) if any(lacking) else sources
     mended = [
-        family.mend((sources if (seen[some].any(0) == seen.any(0)).all() else overall)[some])
-        for some in parts
+        family.mend((overall if lacks else sources)[some], alike=True)
+        for some, lacks in zip(parts, lacking, strict=True)
     ]
     return stack(mended)[np.argsort(np.concatenate(parts))]
 

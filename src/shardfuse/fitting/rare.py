@@ -1,0 +1,50 @@
+"""Clusters too rare for a sample to have shown."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardfuse.fitting.em import Run
+from shardfuse.fitting.search import ROUGH, Search
+from shardfuse.fitting.sweep import Sweep
+from shardfuse.mixture import Mixture
+from shardfuse.table import Array
+
+SURPRISE = 10  # nats below the sample's first percentile
+MOST_BIRTHS = 8
+
+
+@dataclass(frozen=True)
+class Rarities:
+    """A sample with the rows that it failed to explain added at its end, and weighted to match."""
+
+    search: Search
+    births: Array  # a partition of the added rows
+
+    def grown(self, mixture: Mixture) -> Run:
+        """Return the mixture with further components for the added rows."""
+        groups = self.search.rows.assign(mixture)[: -len(self.births)]
+        groups = np.unique(groups, return_inverse=True)[1]
+        return self.search.settle(np.concatenate([groups, groups.max() + 1 + self.births]), 4)
+
+
+def find_rarities(rows: Sweep, search: Search, index: Array, mixture: Mixture) -> Rarities | None:
+    """Score all rows under a mixture that was fitted to the sample at `index`."""
+    sampled = np.concatenate(list(search.rows.posteriors(mixture, lambda d, *_: d, True)))
+    bar = np.sort(sampled)[len(sampled) // 100] - SURPRISE
+
+    def poorly_explained(densities: Array, _: Array, span: slice) -> tuple[Array, float]:
+        found = np.flatnonzero(densities < bar)
+        return span.start + found, float((bar - densities[found]).sum())
+
+    found, shortfalls = zip(*rows.posteriors(mixture, poorly_explained, True), strict=True)
+    rare, common = np.concatenate(found), index[sampled >= bar]
+    if len(rare) < max(search.min_rows, 2) or sum(shortfalls) < ROUGH * len(rows):
+        return None
+    shown = search.rng.permutation(rare)[: len(index) // 4]
+    table = rows.table.take(np.concatenate([common, shown]))
+    weights = np.ones(len(table)) if table.weights is None else table.weights.copy()
+    weights[len(common) :] *= len(rare) / len(shown) * len(common) / max(len(rows) - len(rare), 1)
+    both = replace(search, rows=rows.of(replace(table, weights=weights)))
+    births = min(MOST_BIRTHS, 1 + len(shown) // (10 + 2 * rows.family.scarcity()))
+    return Rarities(both, both.cluster(births, slice(len(common), None)))
