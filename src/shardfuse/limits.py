@@ -12,3 +12,4 @@ MAX_MODEL_NESTING = 1_000  # what both JSON parsers stop at
 MAX_SPLIT_FILES = 1_000  # written by one split
 MAX_DRAWN_NUMBERS = 200_000_000  # in the bootstrap draws of one combine
 MIN_OUTLIER_SHARE = 1e-5  # a smaller one takes too many draws to calibrate
+MAX_THETA = 32  # entries in the parameter of a user's curved family

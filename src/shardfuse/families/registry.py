@@ -1,7 +1,9 @@
 """Families by name, and products of them from the user's choices."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
 from shardfuse.families.categorical import Categorical
 from shardfuse.families.counts import Bernoulli, Geometric, Multinomial, Poisson
+from shardfuse.families.curved import Ellipse, FixedVariation
+from shardfuse.families.curved_defined import Defined, Map, Region
 from shardfuse.families.gaussian import GAUSSIANS
 from shardfuse.families.lognormal import LogNormal
 from shardfuse.families.positive import Exponential, Gamma
@@ -30,7 +34,33 @@ FAMILIES: dict[str, type[Family]] = {
     "bernoulli": Bernoulli,
     "categorical": Categorical,
     "multinomial": Multinomial,
+    "ellipse": Ellipse,
+    "gaussian-cv": FixedVariation,
 }
+_DEFINED: dict[str, Family] = {}  # by `curved_family`, in this process
+
+
+def curved_family(
+    name: str, parent: str | Family, map: Map, *, start: Any = None, bounds: Any = None
+) -> Family:
+    """Define the part of `parent` that `map` reaches, and make `name` stand for it.
+
+    `map` takes the vector theta and returns a dict of the parent's parameters. `bounds` is a
+    (low, high) for each entry of theta, with None for no bound; `start` is a theta, or several.
+    """
+    if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in (*FAMILIES, "gmm", "product"):
+        raise UsageError(
+            f"{name!r} cannot name a family; use lower-case letters, digits, - and _, and no "
+            "built-in name"
+        )
+    base = parse_family(parent)
+    if base.labelled or not base.full or base == GAUSSIANS["tied"]():
+        raise UsageError(
+            f"{base.spec} cannot be a parent; use a full family that is neither tied nor "
+            "categorical (multinomial takes one column of counts for each label)"
+        )
+    _DEFINED[name] = Defined(title=name, base=base, map=map, region=Region.of(start, bounds))
+    return _DEFINED[name]
 
 
 def parse_family(spec: str | Family, covariance: str | None = None) -> Family:
@@ -47,8 +77,15 @@ def parse_family(spec: str | Family, covariance: str | None = None) -> Family:
         kind: type[Family] = GAUSSIANS[chosen]
     elif name in FAMILIES:
         kind = FAMILIES[name]
+    elif name in _DEFINED:
+        if options:
+            raise UsageError(f"{name} takes no options")
+        return _DEFINED[name]
     else:
-        raise UsageError(f"unknown family {name!r}; choose from gmm, {', '.join(FAMILIES)}")
+        raise UsageError(
+            f"unknown family {name!r}; choose from gmm, {', '.join([*FAMILIES, *_DEFINED])}, or "
+            "define it first, in Python, with shardfuse.curved_family"
+        )
     known = [field.name for field in fields(kind) if not field.kw_only]
     if unknown := sorted(options.keys() - known):
         takes = f"takes {', '.join(known)}" if known else "takes no options"
@@ -94,7 +131,8 @@ def build_product(
         factor
         for family, names in chosen
         for factor in family.bind(
-            sorted(names, key=position.__getitem__) if family.full else names, labels
+            sorted(names, key=position.__getitem__) if family.full or family.separable else names,
+            labels,
         )
     ]
     factors.sort(key=lambda factor: position[factor.columns[0]])
