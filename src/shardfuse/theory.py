@@ -1,7 +1,7 @@
 """What Liu and Ihler's theory predicts for a curved family, at any theta.
 
 `family` is a name such as "ellipse:a=1,b=5", or what `curved_family` returned. Derivatives are
-numerical, and good to about six digits.
+numerical: expect about five digits, and a curvature below 1e-4 to be noise.
 """
 
 from collections.abc import Callable
@@ -35,7 +35,7 @@ class Prediction:
 
 def fisher_information(family: str | Family, theta: Any) -> Array:
     """Return the (q, q) information about theta in one row."""
-    return _joined([part.information for part in _parts(family, theta)])
+    return _joined([part.information / outer(part.chart.steps) for part in _parts(family, theta)])
 
 
 def curvature(family: str | Family, theta: Any) -> float:
@@ -81,7 +81,10 @@ def rows_lost(model: Fitted) -> float | None:
 
 
 class _Part:
-    """The paper's quantities, in natural coordinates in which its Sigma is the identity."""
+    """The paper's quantities, in natural coordinates in which its Sigma is the identity.
+
+    Theta is measured in the chart's steps, so that no choice of units overflows.
+    """
 
     def __init__(self, family: Curved, theta: Array) -> None:
         self.chart = Chart(family, theta)
@@ -98,7 +101,6 @@ class _Part:
         values = values.reshape(points.shape[:-1] + values.shape[1:])
         for axis in range(order):
             values = np.tensordot(values, np.array([1, -8, 8, -1]) / 12, (axis + 1, 0))
-            values /= steps.reshape(-1, *[1] * (values.ndim - axis - 1))
         return values
 
     @cached_property
@@ -122,12 +124,13 @@ class _Part:
         return max(0.0, float(np.einsum("ija,jia->", turned, turned)))
 
     def forms(self, method: str) -> Array:
-        """Return I^-1 G for `kl` and I^-1 L for `linear`, as (q, m, m)."""
+        """Return I^-1 G for `kl` and I^-1 L for `linear`, as (q, m, m), in theta's own units."""
         score = self.inverse @ self.tangent
         forms = score.T @ (self.normal_bend if method == "kl" else self.bend)
         if method == "linear":
             forms += score.T @ self.derivative(self.chart.loglik, 3) @ score / 2
-        return np.tensordot(self.inverse, forms + forms.transpose(0, 2, 1), 1) / 2
+        inverse = self.chart.steps[:, None] * self.inverse
+        return np.tensordot(inverse, forms + forms.transpose(0, 2, 1), 1) / 2
 
 
 def _parts(family: str | Family, theta: Any) -> list[_Part]:
