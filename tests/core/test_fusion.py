@@ -57,7 +57,8 @@ def test_unlike_shards_of_different_sizes():
     for method in ("kl", "reduce"):
         model = combine(models, method)
         assert model.components == 6
-        assert score(model, test) > central - 0.01
+        # One shard holds a single row of a cluster, which --min-rows hides in another component.
+        assert score(model, test) > central - 0.03
     for method in ("bootstrap", "matched", "linear"):
         assert np.isfinite(score(combine(models, method), test))
 
@@ -92,8 +93,9 @@ def test_imported_mixtures_combine_well():
     shards, test = [blobs(seed, 400, apart=2) for seed in range(5)], blobs(9, 5000, apart=2)
     fitted = [GaussianMixture(3, random_state=0).fit(rows) for rows in shards]
     combined = combine([shardfuse.from_sklearn(one, n_rows=400) for one in fitted])
-    central = GaussianMixture(3, random_state=0).fit(np.vstack(shards))
-    assert score(combined, test) > central.score(test) - 0.02
+    central = GaussianMixture(3, random_state=0).fit(np.vstack(shards)).score(test)
+    local = np.mean([one.score(test) for one in fitted])
+    assert central - score(combined, test) < (central - local) / 2
 
 
 def test_updates_and_trees_neither_drift_nor_grow(tmp_path):

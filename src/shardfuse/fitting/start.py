@@ -50,15 +50,15 @@ class _Finder:
 
     def choose(self, restarts: int | None) -> Start:
         # A component with no more rows than columns fits them perfectly, and would fool BIC.
-        self.min_rows = max(self.min_rows, self.family.scarcity() + 2)
-        largest = min(LARGEST_AUTO, len(self.rows) // self.min_rows)
+        least = max(self.min_rows, self.family.scarcity() + 2)
+        largest = min(LARGEST_AUTO, len(self.rows) // least)
         largest = min(largest, MAX_PARAMETERS // self.family.stored_numbers())
         if largest < 2:
             return Start(None)
         evidence = max(self.rows.weight, len(self.rows))
 
         def overfit(size: int) -> tuple[Search, Run]:
-            search = replace(self._sample(2 * size), held_out=False)
+            search = replace(self._sample(2 * size), min_rows=least, held_out=False)
             return search, search.settle(search.cluster(size), 6)
 
         search, best = choose_size(overfit, 8, largest, evidence)
@@ -70,10 +70,8 @@ class _Finder:
         search = self._sample(self._fine_size(size))
         fresh, fine = self._best_of(search, size, restarts or 1)
         telling = self._is_telling(search, fresh, fine)
-        if (
-            fresh.mixture.components == size
-            and judge.loglik(fresh.mixture) > best.loglik + judge.base
-        ):
+        sound = fresh.mixture.components == size and fresh.statistics.lines.min() >= least
+        if sound and judge.loglik(fresh.mixture) > best.loglik + judge.base:
             best = fresh
         return self._finish(search, best, fine if telling else None, rare)
 

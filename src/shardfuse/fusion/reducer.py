@@ -21,7 +21,7 @@ EFFORT = 1e8  # multiplications per round, shared among the starts and the shake
 class Clustering:
     groups: Array  # of each source
     merged: Statistics
-    score: float  # a lower bound on the KL average's objective, in nats per row
+    score: float  # mean log-density of each source under its own cluster
 
 
 def chance_gain(family: Product, size: int, rows: float) -> float:
@@ -65,7 +65,7 @@ class Reducer:
             groups = moved
         else:
             merged = self.sources.merge(groups)
-        return Clustering(groups, merged, self._bound(scores))
+        return Clustering(groups, merged, self._mean(scores.max(1)))
 
     def shake(self, best: Clustering, size: int) -> Clustering:
         """Split some clusters, settle, and merge back down."""
@@ -103,25 +103,29 @@ class Reducer:
         return [best, *others[1:]]
 
     def choose(self, least: int, largest: int) -> int:
-        """Return the size with the best BIC along the greedy merge, by the reduction's bound."""
+        """Return the size with the best BIC along the greedy merge, by a lower bound."""
         rows = self.sources.evidence.sum()
         clusters, scores = self.greedy(largest).merged, {}
         while True:
             size = len(clusters)
             charge = chance_gain(self.family, size, rows) * np.log(max(rows, 8))
-            scores[size] = self._bound(self._scores(clusters)) - charge
+            joint = affinities(Mixture.estimate(self.family, clusters), self.sources)
+            scores[size] = self._mean(normalise(joint.T.copy())) - charge
             if size <= least:
                 return max(scores, key=scores.__getitem__)
             fewer = agglomerate(self.family, steadied(self.family, clusters), size - 1)
             clusters = clusters.merge(fewer)
 
-    def _bound(self, scores: Array) -> float:
-        return float(np.average(normalise(scores.T.copy()), weights=self.sources.weight))
+    def _mean(self, scores: Array) -> float:
+        return float(np.average(scores, weights=self.sources.weight))
 
     def _scores(self, clusters: Statistics) -> Array:
-        weights = clusters.weight / clusters.weight.sum()
-        target = Mixture(self.family, weights, self.family.estimate(clusters, floor=True))
-        return affinities(target, self.sources)
+        """Return (sources, clusters) expected log-densities.
+
+        The clusters' weights are left out: with them a heavy cluster swallows any that it overlaps.
+        """
+        parameters = self.family.estimate(clusters, floor=True)
+        return self.family.expected_loglik(parameters, self.sources)
 
     def _refill(self, scores: Array, size: int) -> Array:
         groups = renumber(scores.argmax(1))

@@ -1,0 +1,1 @@
+"""Speed and accuracy, measured beside the alternatives. Run `python -m benchmarks --help`."""
