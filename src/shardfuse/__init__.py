@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shardfuse.api.combine import combine as combine
     from shardfuse.api.fit import fit as fit
+    from shardfuse.api.fit_many import fit_many as fit_many
     from shardfuse.api.loading import from_sklearn as from_sklearn
     from shardfuse.api.loading import load as load
     from shardfuse.api.refine import refine as refine
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from shardfuse.reports.comparison import compare as compare
     from shardfuse.reports.description import describe as describe
     from shardfuse.reports.divergence import diff as diff
+    from shardfuse.reports.evaluate import evaluate as evaluate
     from shardfuse.reports.plotting import plot as plot
     from shardfuse.reports.plotting import plot_comparison as plot_comparison
     from shardfuse.reports.scores import score as score
@@ -34,7 +36,9 @@ _HOMES = {
     "curved_family": "families.registry",
     "describe": "reports.description",
     "diff": "reports.divergence",
+    "evaluate": "reports.evaluate",
     "fit": "api.fit",
+    "fit_many": "api.fit_many",
     "from_sklearn": "api.loading",
     "load": "api.loading",
     "plot": "reports.plotting",

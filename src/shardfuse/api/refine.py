@@ -1,6 +1,6 @@
 """Exact distributed EM: each round, only statistics leave a shard."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -19,8 +19,9 @@ from shardfuse.fitting.sweep import CACHE_BYTES, Step, Sweep
 from shardfuse.fusion.align import with_labels
 from shardfuse.mixture import Mixture, Record, Shard
 from shardfuse.model import BY_CONTENT, Model
-from shardfuse.table import Array, Missing, Table
-from shardfuse.workers import Workers, open_workers
+from shardfuse.table import Array, Missing, Selection
+from shardfuse.workers import open_workers
+from shardfuse.workers.base import Workers
 
 
 @dataclass(frozen=True)
@@ -32,22 +33,40 @@ class _Facts:
     labels: Mapping[str, tuple[str, ...]]
 
 
-def _facts(table: Table) -> _Facts:
-    return _Facts(table.name, identify(table), table.labels)
+@dataclass(frozen=True)
+class _Opening:
+    """How every shard is to be made ready for passes."""
+
+    family: Product
+    min_rows: int
+    cache_bytes: int
 
 
-def _open(family: Product, min_rows: int, cache_bytes: int, table: Table) -> Sweep:
-    rows = open_rows(table, family, min_rows)
-    rows.cache_bytes = cache_bytes
-    return rows
+class _Site:
+    """One shard, parsed once and kept wherever it was read."""
+
+    def __init__(self, selection: Selection, reading: ReadOptions, source: Any) -> None:
+        self.table = read_shard(source, selection, reading)
+        self.shard = identify(self.table)
+        self._rows: Sweep | None = None
+
+    def facts(self) -> _Facts:
+        return _Facts(self.table.name, self.shard, self.table.labels)
+
+    def rows(self, opening: _Opening) -> Sweep:
+        if self._rows is None:
+            self._rows = open_rows(self.table, opening.family, opening.min_rows)
+            self._rows.cache_bytes = opening.cache_bytes
+        return self._rows
 
 
-def _extent(rows: Sweep) -> tuple[float, Array]:
+def _extent(opening: _Opening, site: _Site) -> tuple[float, Array]:
+    rows = site.rows(opening)
     return rows.weight, rows.family.step
 
 
-def _step(mixture: Mixture, rows: Sweep) -> Step:
-    return rows.step(mixture)
+def _step(opening: _Opening, mixture: Mixture, site: _Site) -> tuple[Shard, Step]:
+    return site.shard, site.rows(opening).step(mixture)
 
 
 @dataclass(frozen=True)
@@ -56,13 +75,20 @@ class _Shards:
 
     workers: Workers
     held: list[Any]
+    opening: _Opening
+    shards: Sequence[Shard]
     weights: Sequence[float]
 
     def step(self, mixture: Mixture, single: bool = False, again: bool = True) -> Step:
-        steps = self.workers.ask(partial(_step, mixture), self.held)
-        parts = ((s.statistics, s.loglik * w) for s, w in zip(steps, self.weights, strict=True))
-        statistics, total = reduce(lambda a, b: tuple(map(add, a, b)), parts)
+        statistics, total = reduce(lambda a, b: tuple(map(add, a, b)), self._parts(mixture))
         return Step(statistics, total / sum(self.weights))
+
+    def _parts(self, mixture: Mixture) -> Iterator[tuple[Any, ...]]:
+        answers = self.workers.ask(partial(_step, self.opening, mixture), self.held)
+        for (shard, step), first, weight in zip(answers, self.shards, self.weights, strict=True):
+            if shard != first:  # it was read again, as its worker died
+                raise ShardfuseError(f"{first.name} changed during the run; run refine again")
+            yield step.statistics, step.loglik * weight
 
 
 def refine(
@@ -84,19 +110,16 @@ def refine(
     given = as_model(model)
     selection = selection_for(given, None if weight_column is None else str(weight_column), missing)
     with limit_cores(jobs), open_workers(scheduler) as workers:
-        read = partial(read_shard, selection=selection, options=reading)
-        tables = workers.hold(read, shards)
-        facts = list(workers.ask(_facts, tables))
+        sites = workers.hold(partial(_Site, selection, reading), shards)
+        facts = list(workers.ask(_Site.facts, sites))
         order = _distinct(facts, allow_duplicates)
-        start = with_labels(given, [fact.labels for fact in facts])
-        opener = partial(_open, start.family, min_rows, 2 * CACHE_BYTES // len(order))
-        held = workers.hold(opener, [tables[index] for index in order])
-        weights, steps = zip(*workers.ask(_extent, held), strict=True)
+        held, used = [sites[index] for index in order], tuple(facts[index].shard for index in order)
+        start = with_labels(given, [facts[index].labels for index in order])
+        opening = _Opening(start.family, min_rows, 2 * CACHE_BYTES // len(order))
+        weights, steps = zip(*workers.ask(partial(_extent, opening), held), strict=True)
         start = replace(start, family=start.family.with_step(*steps))
-        run = em(
-            _Shards(workers, held, weights), start, Schedule(rounds, 0, min_rows, single=False)
-        )
-    used = tuple(facts[index].shard for index in order)
+        together = _Shards(workers, held, opening, used, weights)
+        run = em(together, start, Schedule(rounds, 0, min_rows, single=False))
     if run.mixture.components < given.components:
         warn(f"{run.mixture.components} component(s) are left with --min-rows {min_rows} rows each")
     record = Record(

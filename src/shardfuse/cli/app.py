@@ -47,7 +47,8 @@ def _shardfuse(
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Let --train, --test and --data take every path that follows, so that globs work."""
-        spread, greedy = [], None
+        spread: list[str] = []
+        greedy = None
         for word in args:
             if word.startswith("-") and word != "-":
                 name = word.partition("=")[0]

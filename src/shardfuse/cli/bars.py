@@ -30,10 +30,11 @@ class _Bar(threading.Thread):
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TextColumn("{task.fields[tail]}", markup=False),
-            console=Console(stderr=True, soft_wrap=True),
+            console=Console(stderr=True),
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,
+            redirect_stderr=False,
         ) as progress:
             task = progress.add_task(self.title, total=None, tail="")
             while not self.finished.wait(0.1):

@@ -68,7 +68,7 @@ def command(
     )
     default = "-" if "-" in models else "combined.model"
     target = default if output is None else output
-    with console.working("Combining"):
+    with console.working("Combining", streams=target == "-"):
         combined = combine_into(target, models, settings, chosen=output is not None)
     if console.watched():
         _summarize(target, combined)

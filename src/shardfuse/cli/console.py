@@ -10,6 +10,7 @@ from typing import Any, TextIO
 from shardfuse.files.output import write_errors
 
 _verbosity = 0
+_bar_shown = False
 
 
 def set_verbosity(quiet: bool, verbose: bool) -> None:
@@ -73,8 +74,10 @@ def print_table(
 
 def _tell(message: str, label: str = "", colour: str = "") -> None:
     prefix = _styled(f"shardfuse: {label}:", colour, sys.stderr) + " " if label else ""
+    if _bar_shown:
+        prefix = "\r\x1b[K" + prefix  # in the bar's place; it is drawn again below
     with suppress(OSError):  # a lost message must not stop the work, or change the exit status
-        print(prefix + clean(message), file=sys.stderr, flush=True)
+        sys.stderr.write(f"{prefix}{clean(message)}\n")
 
 
 def error(message: str) -> None:
@@ -106,12 +109,18 @@ def count(number: float, noun: str) -> str:
 
 
 @contextmanager
-def working(title: str) -> Iterator[None]:
-    """On a terminal, show progress if the block takes long. Print results after it."""
-    if _verbosity < 0 or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+def working(title: str, streams: bool = False) -> Iterator[None]:
+    """On a terminal, show progress if the block takes long. `streams`: it writes to stdout."""
+    in_the_way = streams and sys.stdout.isatty()
+    if _verbosity < 0 or in_the_way or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield
         return
     from shardfuse.cli.bars import showing_progress
 
-    with showing_progress(clean(title)):
-        yield
+    global _bar_shown
+    _bar_shown = True
+    try:
+        with showing_progress(clean(title)):
+            yield
+    finally:
+        _bar_shown = False

@@ -1,6 +1,7 @@
 """How a run ends: one message at most, and an exit status that scripts can rely on."""
 
 import io
+import logging
 import os
 import signal
 import sys
@@ -56,6 +57,7 @@ def run_to_the_end(work: Callable[[], None]) -> int | str | None:
     """Return the exit status."""
     _handle_stops(_stop)
     _prepare_streams()
+    logging.disable()  # libraries' logs would repeat our messages, with tracebacks
     warnings.simplefilter("default", ShardfuseWarning)
     warnings.showwarning = lambda message, *_, **__: console.warning(str(message))
     try:

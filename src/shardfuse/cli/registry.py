@@ -1,7 +1,9 @@
 """The commands, in the order of `--help`. Each is the function `command` in cli/NAME.py."""
 
 COMMANDS = [
+    "fit",
     "combine",
+    "eval",
     "refine",
     "score",
     "sample",

@@ -1,0 +1,122 @@
+"""shardfuse fit"""
+
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from shardfuse.cli import console, options
+from shardfuse.cli.outputs import check_stdin_once, folder_made, plan_models, protect_inputs
+from shardfuse.cli.summaries import MOST_LINES, describe
+from shardfuse.errors import ShardfuseError, UsageError
+from shardfuse.files.options import ReadOptions
+
+if TYPE_CHECKING:
+    from shardfuse.api.fit import Fitter
+
+
+def command(
+    shards: options.ShardPaths,
+    reading: ReadOptions,
+    output: Annotated[
+        str | None,
+        Option("-o", "--output", metavar="PATH", help="A file, a folder, or - (stdout)."),
+    ] = None,
+    family: options.Family = None,
+    families: options.Families = None,
+    components: options.Components = None,
+    covariance: options.Covariance = None,
+    columns: options.Columns = None,
+    exclude: options.Exclude = None,
+    weight_column: options.WeightColumn = None,
+    missing: options.Missing = "model",
+    init: Annotated[
+        str | None, Option("--init", metavar="MODEL", help="Start from this model.")
+    ] = None,
+    max_iter: Annotated[
+        int | None, Option("--max-iter", metavar="N", help="The most EM iterations.")
+    ] = None,
+    tol: Annotated[
+        float | None, Option("--tol", metavar="T", help="Stop below this gain in nats per row.")
+    ] = None,
+    restarts: Annotated[
+        int | None, Option("--restarts", metavar="N", help="Starts to try.")
+    ] = None,
+    seed: options.Seed = 0,
+    min_rows: options.MinRows = 3,
+    detail: options.Detail = True,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Fit a model to each shard on its own.
+
+    Writes NAME.json beside each shard. The default is a Gaussian mixture that chooses its size.
+
+    Examples:
+      shardfuse fit shard.npy
+      shardfuse fit sites/*.csv -k 3 --as wind_dir=vonmises:period=360 -o models/
+    """
+    from shardfuse.api.fit import Fitter
+
+    check_stdin_once([*shards, init or ""])
+    fitter = Fitter.of(
+        family,
+        options.size(components),
+        covariance=covariance,
+        families=dict(options.families(families).items()),
+        columns=options.names(columns),
+        exclude=options.names(exclude),
+        weight_column=weight_column,
+        missing=missing,
+        init=init,
+        max_iter=max_iter,
+        tol=tol,
+        restarts=restarts,
+        seed=seed,
+        min_rows=min_rows,
+        detail=detail,
+        reading=reading,
+    )
+    folder, targets = plan_models(shards, output)
+    protect_inputs(targets.values(), shards)
+    with folder_made(folder), console.working("Fitting", streams="-" in targets.values()):
+        chosen = output is not None and folder is None
+        lines = _fit_and_save(fitter, _writable(targets, chosen), scheduler)
+    shown = lines if console.verbose() else lines[:MOST_LINES]
+    for line in shown:
+        console.note(line)
+    if len(shown) < len(lines):
+        console.note(f"... and {len(lines) - len(shown):,} more")
+    if len(lines) < len(targets):
+        raise Exit(1)
+
+
+def _writable(targets: dict[str, str], chosen: bool) -> dict[str, str]:
+    from shardfuse.files.models import guard_output
+
+    usable = {}
+    for shard, target in targets.items():
+        try:
+            guard_output(target, chosen)
+            usable[shard] = target
+        except ShardfuseError as error:
+            console.error(str(error))
+    return usable
+
+
+def _fit_and_save(fitter: "Fitter", targets: dict[str, str], scheduler: str | None) -> list[str]:
+    """Return a line about each model that was written."""
+    from shardfuse.api.fit_many import fit_each
+
+    lines = []
+    with closing(fit_each(fitter, list(targets), scheduler)) as answers:
+        for target, answer in zip(targets.values(), answers, strict=True):
+            try:
+                if isinstance(answer, ShardfuseError):
+                    raise answer
+                answer.save(target)
+                lines.append(describe(target, answer))
+            except ShardfuseError as error:
+                if isinstance(error, UsageError):  # every other shard would fail alike
+                    raise
+                console.error(str(error))
+    return lines
