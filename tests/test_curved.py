@@ -51,6 +51,12 @@ def test_ellipse_finds_the_global_optimum(a, b, rng):
     np.testing.assert_allclose(found["theta"][:, 0], wanted, rtol=0, atol=1e-9)
 
 
+@pytest.mark.parametrize("distance", [1e13, 1e100])
+def test_ellipse_far_from_its_rows(distance, rng):
+    rows = rng.normal([distance, -2 * distance], size=(9, 2))
+    assert theta_of(shardfuse.fit(rows, ELLIPSE)) == pytest.approx(np.arctan2(-10, 1), 1e-10)
+
+
 @pytest.mark.parametrize("unit", [1e-120, -1e-9, 1, -1e9, 1e120])
 def test_fixed_variation_is_the_mle_in_any_units(unit, rng):
     x = rng.normal(3, 0.9, 50)

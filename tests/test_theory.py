@@ -96,7 +96,7 @@ def test_predictions_for_a_vector_match_a_simulation():
     for method, found in {"kl": fit(means_of(local).mean(0))[0], "linear": local.mean(0)}.items():
         apart, wanted = found - central, predict(family, theta, method, shards=shards, rows=rows)
         np.testing.assert_allclose(apart.mean(0), wanted.bias, atol=0.03 * np.sqrt(wanted.mse))
-        np.testing.assert_allclose(apart.T @ apart / trials, wanted.error, atol=0.05 * wanted.mse)
+        np.testing.assert_allclose(apart.T @ apart / trials, wanted.error, atol=0.03 * wanted.mse)
 
 
 def test_rows_lost():

@@ -40,6 +40,10 @@ def fisher_information(family: str | Family, theta: Any) -> Array:
 
 def curvature(family: str | Family, theta: Any) -> float:
     """Return the statistical curvature gamma, of Definitions 4.2 and A.5."""
+    chosen = parse_family(family)
+    if isinstance(chosen, Curved) and chosen.evenly_curved and np.size(theta) > 1:
+        chosen.validate({"theta": np.reshape(theta, (1, -1))})
+        return float(np.sqrt(np.size(theta))) * curvature(chosen, np.ravel(theta)[0])
     return float(np.sqrt(sum(part.curvature_squared for part in _parts(family, theta))))
 
 

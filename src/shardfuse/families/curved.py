@@ -23,6 +23,7 @@ class Curved(Family):
     """The parent keeps the moments and does the arithmetic; only `estimate` is new."""
 
     domains: ClassVar[Mapping[str, Domain]] = {"theta": FINITE}
+    evenly_curved: ClassVar[bool] = False  # every column and theta has the same curvature
     separable = False
     full = False
 
@@ -44,7 +45,7 @@ class Curved(Family):
         """Return the likeliest theta, (K, size): by `climb`, unless there is a formula."""
 
     def loglik(self, theta: Array, moments: Moments) -> Array:
-        """Return each theta's mean log-density on its own moments; not finite if not allowed."""
+        """Return each theta's mean log-density on its own moments, up to a constant."""
         return self.parent.expected_loglik(self.point(theta), moments, paired=True)
 
     def climb(self, moments: Moments, starts: Array, tries: int = 1) -> Array:
@@ -125,11 +126,9 @@ class Curved(Family):
         return self.parent.draws(one, weights, rng)
 
 
-def _check_option(family: Family, key: str, value: float, limit: float) -> None:
-    if not 1 / limit <= value <= limit:
-        raise UsageError(
-            f"{family.name} needs {key} from {1 / limit:g} to {limit:g}, not {value:g}"
-        )
+def _check_option(family: Family, key: str, value: float) -> None:
+    if not 1e-6 <= value <= 1e6:
+        raise UsageError(f"{family.name} needs {key} from 1e-6 to 1e6, not {value:g}")
 
 
 @dataclass(frozen=True)
@@ -142,8 +141,8 @@ class Ellipse(Curved):
     name = "ellipse"
 
     def __post_init__(self) -> None:
-        _check_option(self, "a", self.a, 1e6)
-        _check_option(self, "b", self.b, 1e6)
+        _check_option(self, "a", self.a)
+        _check_option(self, "b", self.b)
 
     def options(self) -> dict[str, str]:
         return {"a": number_text(self.a), "b": number_text(self.b)}
@@ -163,13 +162,18 @@ class Ellipse(Curved):
         mean = np.hstack([self.a * np.cos(theta), self.b * np.sin(theta)])
         return {"mean": mean, "covariance": np.ones_like(mean)}
 
+    def loglik(self, theta: Array, moments: Moments) -> Array:
+        """The parent's, less a constant that would drown it for rows far from the ellipse."""
+        near = np.clip(moments.mean, [-self.a, -self.b], [self.a, self.b])
+        mean = self.point(theta)["mean"]
+        return np.vecdot(moments.seen, (moments.mean - near) * mean - (near - mean) ** 2 / 2)
+
     def solve(self, moments: Moments, step: Array | None) -> Array:
         # By symmetry the higher mode is in the mean's own quadrant, and it is the only one there.
         x, y = moments.mean.T[:, :, None]
         angles = (np.arange(6) + 0.5) * np.pi / 12
         starts = np.arctan2(np.copysign(np.sin(angles), y), np.copysign(np.cos(angles), x))
-        # The spread adds a constant to the likelihood, and so only rounding to the search.
-        theta = self.climb(replace(moments, spread=np.zeros_like(moments.mean)), starts[:, :, None])
+        theta = self.climb(moments, starts[:, :, None])
         return np.arctan2(np.copysign(np.sin(theta), y), np.copysign(np.cos(theta), x))
 
 
@@ -180,10 +184,10 @@ class FixedVariation(Curved):
     cv: float = 1.0
 
     name = "gaussian-cv"
-    separable = True
+    separable = evenly_curved = True
 
     def __post_init__(self) -> None:
-        _check_option(self, "cv", self.cv, 1e9)
+        _check_option(self, "cv", self.cv)
 
     @property
     def size(self) -> int:
