@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from shardfuse.cli import console, options
+from shardfuse.cli import console, fit, options
 from shardfuse.cli.outputs import check_stdin_once, protect_inputs
 from shardfuse.errors import UsageError
 from shardfuse.files.options import ReadOptions
@@ -42,6 +42,10 @@ def command(
     exclude: options.Exclude = None,
     weight_column: options.WeightColumn = None,
     missing: options.Missing = "model",
+    init: str | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    restarts: int | None = None,
     min_rows: options.MinRows = 3,
     detail: options.Detail = True,
     seed: options.Seed = 0,
@@ -56,7 +60,7 @@ def command(
     from shardfuse.reports.comparison import compare
     from shardfuse.reports.plotting import check_picture, plot_comparison
 
-    inputs = [*shards, *(test or ())]
+    inputs = [*shards, *(test or ()), init or ""]
     check_stdin_once(inputs)
     if plot == "-":
         raise UsageError("--plot needs a file, as the results go to stdout")
@@ -76,6 +80,10 @@ def command(
             exclude=options.names(exclude),
             weight_column=weight_column,
             missing=missing,
+            init=init,
+            max_iter=max_iter,
+            tol=tol,
+            restarts=restarts,
             min_rows=min_rows,
             detail=detail,
             seed=seed,
@@ -90,6 +98,12 @@ def command(
                 console.out(f"{trial.method}: {trial.note}")
     if plot is not None:
         plot_comparison(trials, plot)
+
+
+# These are defined once, in fit.
+command.__annotations__ |= {
+    name: fit.command.__annotations__[name] for name in ("init", "max_iter", "tol", "restarts")
+}
 
 
 def _line(trial: "Trial") -> list[str]:

@@ -1,6 +1,5 @@
 """shardfuse sample"""
 
-from contextlib import nullcontext
 from typing import Annotated
 
 from typer import Option
@@ -28,5 +27,5 @@ def command(
 
     target = "-" if output is None else output
     protect_inputs([target], [model])
-    with console.working("Sampling") if target != "-" else nullcontext():
+    with console.working("Sampling", streams=target == "-"):
         write_table(target, sample_columns(load(model), rows, seed), rows)

@@ -1,6 +1,5 @@
 """shardfuse score"""
 
-from contextlib import nullcontext
 from typing import Annotated
 
 from typer import Option
@@ -40,5 +39,5 @@ def command(
     check_stdin_once([model, *data])
     protect_inputs([target], [model, *data])
     blocks = score_blocks(load(model), data, outliers, options.names(keep), missing, seed, reading)
-    with console.working("Scoring") if target != "-" else nullcontext():
+    with console.working("Scoring", streams=target == "-"):
         write_table(target, blocks)

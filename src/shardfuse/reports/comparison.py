@@ -3,7 +3,9 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from importlib import import_module
+from operator import add
 from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
@@ -19,23 +21,23 @@ from shardfuse.files.models import model_bytes
 from shardfuse.files.shards import selection_for
 from shardfuse.files.tables import read_tables
 from shardfuse.fitting.fit import fit_table
-from shardfuse.fitting.scoring import Scorer
-from shardfuse.fusion.align import common_family, with_labels
+from shardfuse.fusion.align import aligned, common_family, with_labels
 from shardfuse.fusion.combine import METHODS, CombineOptions
 from shardfuse.fusion.provenance import Input
 from shardfuse.mixture import Fitted, Size
+from shardfuse.model import Model
 from shardfuse.progress import report, watching
 from shardfuse.reports.inputs import sources_of
+from shardfuse.reports.tally import BATCH_CELLS, Tally
 from shardfuse.table import Table
+from shardfuse.workers.base import is_stream
 
 Result = TypeVar("Result")
-
-SCORED_ROWS = 2**18  # at a time
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One way to a model. Log-likelihoods are mean nats per row, and -inf if a row is impossible."""
+    """One way to a model. Log-likelihoods are nats per row, and -inf if a row is impossible."""
 
     method: str  # central, local, or a method of combine
     components: float | None = None
@@ -64,28 +66,33 @@ def compare(
     fitter, shards = Fitter.of(family, components, **settings), sources_of(shards)
     options = CombineOptions(samples=samples, seed=fitter.options.seed)
     names = _names(shards)
+    import_module("scipy.optimize")  # or the first method to need it would be charged for it
     with limit_cores(jobs):
-        inputs, fitting = [], 0.0
+        inputs: list[Input] = []
+        fitting = 0.0
         for name, shard in zip(names, shards, strict=True):
             report("Fitting shards", len(inputs), len(shards))
             model, seconds = _timed(partial(fitter, shard, Path(name).name))
             inputs.append(Input(name, model))
             fitting += seconds
         local = [item.model for item in inputs]
-        product = common_family(names, [model.family for model in local])
+        common = common_family(names, [model.family for model in local])
         chosen = selection_for(local[0], fitter.selection.weight, fitter.selection.missing)
         held_out = read_tables(sources_of(test), chosen, fitter.reading)
         train, reading = _timed(lambda: read_tables(shards, chosen, fitter.reading))
 
         def trial(method: str, models: Sequence[Fitted], seconds: float, sent: int) -> Trial:
-            scores = [(m.components, _loglik(m, train), _loglik(m, held_out)) for m in models]
+            scores = [
+                (m.components, _loglik(m, train), _loglik(m, held_out))
+                for m in (Model.of(aligned(model, common)) for model in models)
+            ]
             size, on_train, on_test = np.mean(scores, axis=0).tolist()
             note = "" if np.isfinite(on_train + on_test) else "some rows are impossible"
             return Trial(method, size, on_train, on_test, None, seconds, sent, note)
 
         report("Fitting all rows", 0)
         start = fitter.init and with_labels(fitter.init, [train.labels])
-        product = start.family if start else replace(product, step=np.zeros_like(product.step))
+        product = start.family if start else replace(common, step=np.zeros_like(common.step))
         central, seconds = _timed(
             lambda: fit_table(train, product, replace(fitter.options, init=start))
         )
@@ -125,7 +132,7 @@ def _names(shards: Sequence[Any]) -> list[str]:
     names = []
     for index, shard in enumerate(shards):
         is_path = isinstance(shard, str | os.PathLike)
-        if is_path and (shard == "-" or Path(shard).is_fifo()):
+        if is_path and is_stream(shard):
             raise UsageError(f"compare reads each shard twice, so {shard} must be a file")
         names.append(os.fspath(shard) if is_path else f"shards[{index}]")
     return names
@@ -137,10 +144,7 @@ def _timed(work: Callable[[], Result]) -> tuple[Result, float]:
         return work(), perf_counter() - start
 
 
-def _loglik(model: Fitted, table: Table) -> float:
-    total = weight = 0.0
-    for block in map(table.take, table.spans(SCORED_ROWS)):
-        weights = np.ones(len(block)) if block.weights is None else block.weights
-        total += Scorer(model, block).log_densities() @ weights
-        weight += weights.sum()
-    return float(total / weight)
+def _loglik(model: Model, table: Table) -> float:
+    spans = table.spans(max(1, BATCH_CELLS // len(table.columns)))
+    whole = reduce(add, (Tally.of(model, table.take(span)) for span in spans))
+    return -np.inf if whole.impossible else whole.scores.mean.item()

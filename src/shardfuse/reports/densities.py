@@ -32,10 +32,11 @@ def bin_edges(low: float, high: float, step: float, origin: float, count: int) -
     return low + width * np.arange(max(1, np.ceil((high - low) / width)) + 1)
 
 
-def histogram(values: Array, edges: Array) -> Array:
+def histogram(values: Array, edges: Array, period: float | None = None) -> Array:
     """The density in each bin, as a share of all the values, in range or not."""
     values = values[~np.isnan(values)]
-    return np.histogram(values, edges)[0] / (max(len(values), 1) * np.diff(edges))
+    counted = np.add.outer(values, [-period, 0, period]) if period else values
+    return np.histogram(counted, edges)[0] / (max(len(values), 1) * np.diff(edges))
 
 
 def density(model: Fitted, column: str, points: Array) -> Array | None:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse, Patch
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, MultipleLocator
 
 from shardfuse.reports.comparison import Trial
 from shardfuse.reports.densities import bin_edges, density, extent, grid, histogram
@@ -30,7 +30,7 @@ def model_figure(scene: Scene) -> Figure:
     across = count if count <= 4 else 3 if count in (5, 6, 9) else 4
     down = -(-count // across)
     width = max(2.4 * across, 1.9 * len(panels), 6.5 if count > 1 else 4.5)
-    heights = [min(width / len(panels) + 0.45, 3.6)] if panels else []
+    heights = [min(width / len(panels) + 0.45, 3.2)] if panels else []
     heights.append((2.1 if down == 1 else 1.65) * down)
     figure = Figure(figsize=(width, sum(heights) + 0.35))
     parts: Any = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
@@ -46,13 +46,13 @@ def model_figure(scene: Scene) -> Figure:
         row = parts[0].subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
         for axes, shown, title in zip(row, panels, titles, strict=True):
             _components(axes, scene, shown, inks)
-            axes.set_title(title)
+            axes.set_title(title if len(panels) > 1 else "")
             axes.label_outer()
     for place, at in enumerate(scene.columns):
         axes = parts[-1].add_subplot(down, across, place + 1)
         (_labels if scene.factor(at).labelled else _numbers)(axes, scene, at, inks)
-        axes.set_xlabel(plain(scene.models[-1].columns[at]))
-        axes.yaxis.set_major_locator(MaxNLocator(4))
+        axes.set_xlabel(_column(scene.models[-1].columns[at]))
+        _ticks(axes.yaxis)
         axes.tick_params(labelsize=7)
 
     keys = [(Line2D([], [], **ink), plain(n)) for ink, n in zip(inks, scene.names, strict=True)]
@@ -79,31 +79,51 @@ def _components(axes: Any, scene: Scene, shown: list[int], inks: list[dict[str, 
         dots = plane.project(scene.data[:MOST_DOTS])
         for side, at in enumerate(plane.at if len(plane.at) == 2 else ()):
             dots[:, side] = _wrapped(scene, at, dots[:, side])
-            if scene.factor(at).support.whole:  # or equal counts would hide each other
-                dots[:, side] += np.random.default_rng(side).uniform(-0.35, 0.35, len(dots))
+            # Spread rounded values over their rounding, or equal ones would hide each other.
+            step = 1 if scene.factor(at).support.whole else scene.models[-1].family.step[at]
+            dots[:, side] += step * np.random.default_rng(side).uniform(-0.45, 0.45, len(dots))
         axes.scatter(*dots.T, s=2.5, color=DOTS, alpha=0.45, linewidths=0, rasterized=True)
         clouds.append(dots)
     for side, limit in enumerate((axes.set_xlim, axes.set_ylim)):
         low, high = extent(*(cloud[:, side] for cloud in clouds))
-        margin = 0 if periods[side] else (high - low) / 20
-        limit(low - margin, high + margin)
+        margin = (high - low) / 20
+        limit(_turn(scene, plane.at[side]) if periods[side] else (low - margin, high + margin))
+        _ticks((axes.xaxis, axes.yaxis)[side], periods[side])
     copies = list(product(*((-p, 0, p) if p else (0,) for p in periods)))
     for index in shown:
         colour, line = inks[index]["color"], min(inks[index]["linewidth"], 1.2)
+        line *= 1 if scene.models[index].components <= 8 else 0.55
         for weight, mean, covariance in scene.ellipses(scene.models[index]):
             variances, directions = np.linalg.eigh(covariance)
             width, height = 4 * np.sqrt(np.maximum(variances, 0))
             angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
             share = weight / scene.models[index].weights.max()
-            fill = (colour, 0.22 * share if len(shown) == 1 else 0)
-            edge = (colour, 0.3 + 0.7 * np.sqrt(share))
+            fill = (colour, 0.3 * min(weight, 0.5) if len(shown) == 1 else 0)
+            edge = (colour, 0.15 + 0.85 * np.sqrt(share))
             for centre in mean + copies:
                 axes.add_artist(
                     Ellipse(centre, width, height, angle=angle, fc=fill, ec=edge, lw=line)
                 )
-    axes.locator_params(nbins=4)
     axes.tick_params(labelsize=7)
-    axes.set(xlabel=plain(plane.names[0]), ylabel=plain(plane.names[1]))
+    axes.set(xlabel=_column(plane.names[0]), ylabel=_column(plane.names[1]))
+
+
+def _ticks(axis: Any, period: float | None = None, whole: bool = False) -> None:
+    if period and period % 4 == 0:
+        axis.set_major_locator(MultipleLocator(period / 4))
+    else:
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole))
+
+
+def _turn(scene: Scene, at: int) -> tuple[float, float]:
+    """The one turn in which an angle's family puts its values."""
+    period = scene.period(at) or 0.0
+    start = min(float(_wrapped(scene, at, np.array(-period / 2))), 0.0)
+    return start, start + period
+
+
+def _column(name: str) -> str:
+    return plain(f"column {name}" if name.isdecimal() else name)
 
 
 def _wrapped(scene: Scene, at: int, values: Array) -> Array:
@@ -117,15 +137,15 @@ def _numbers(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> No
     data = np.empty(0) if scene.data is None else _wrapped(scene, at, scene.data[:, at])
     data = data[~np.isnan(data)]
     step = 1.0 if whole else family.step[at]
-    low, high = extent(data, *drawn)
+    period = scene.period(at)
+    low, high = _turn(scene, at) if period else extent(data, *drawn)
     origin = np.sort(data)[len(data) // 2] if len(data) else 0.0
     edges = bin_edges(low, high, step, 0.0 if whole else origin, len(data) or 10**6)
-    heights = [histogram(values, edges).max() for values in (data, *drawn)]
+    heights = [histogram(values, edges, period).max() for values in (data, *drawn)]
     if len(data):
-        axes.stairs(histogram(data, edges), edges, fill=True, color=DATA, linewidth=0)
-        if beyond := int(((data < edges[0]) | (data > edges[-1])).sum()):
-            if beyond > len(data) / 200:
-                axes.set_title(f"{beyond / len(data):.1%} out of range", size=7, loc="right")
+        axes.stairs(histogram(data, edges, period), edges, fill=True, color=DATA, linewidth=0)
+        if (beyond := np.mean((data < edges[0]) | (data > edges[-1]))) > 0.005:
+            axes.set_title(f"{beyond:.1%} out of range", size=7, loc="right")
     peak = 0.0
     for model, values, ink in zip(scene.models, drawn, inks, strict=True):
         if model.unseen()[at]:
@@ -135,7 +155,7 @@ def _numbers(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> No
             np.unique(np.rint(points).clip(np.ceil(edges[0]), edges[-1] // 1)) if whole else points
         )
         if (curve := density(model, family.columns[at], points)) is None:
-            axes.stairs(curve := histogram(values, edges), edges, **ink)
+            axes.stairs(curve := histogram(values, edges, period), edges, **ink)
         else:
             marker = "o" if whole and len(points) <= 40 else ""
             axes.plot(points, curve, marker=marker, markersize=1 + ink["linewidth"], **ink)
@@ -144,7 +164,9 @@ def _numbers(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> No
     top = 1.06 * max(heights[0], min(peak, 1.4 * max(heights))) or 1
     axes.set(xlim=(edges[0], edges[-1]), ylim=(0, top))
     axes.set_ylabel("probability" if whole else "density", size=7)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=whole, min_n_ticks=1))
+    _ticks(axes.xaxis, period, whole)
+    if period:
+        axes.set_xlim(low, high)
 
 
 def _labels(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> None:
@@ -160,7 +182,9 @@ def _labels(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> Non
     for rank, index in enumerate(seen):
         shift, ink = 0.6 * ((rank + 0.5) / len(seen) - 0.5), inks[index]
         size = 2 + 1.6 * ink["linewidth"]
-        axes.plot(places + shift, chances[rank, shown], "o", color=ink["color"], markersize=size)
+        axes.plot(
+            places + shift, chances[rank, shown], "o", color=ink["color"], ms=size, clip_on=False
+        )
     texts = [plain(labels[code], 14) for code in shown]
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(places, texts, **(slant if len(texts) * max(map(len, texts)) > 26 else {}))
@@ -175,8 +199,8 @@ def comparison_figure(trials: Sequence[Trial]) -> Figure:
     row = figure.subplots(1, 3, sharey=True, width_ratios=(2, 1, 1))
     colours = [{"central": INK, "local": DOTS}.get(t.method, COLOURS[0]) for t in trials]
     panels: list[tuple[str, str, Any]] = [
-        ("loss", "test loss against the central fit (nats per row)", "{:.3g}".format),
-        ("seconds", "seconds", "{:.2g}".format),
+        ("loss", "test loss against the central fit (nats per row)", "{:z.4f}".format),
+        ("seconds", "seconds", "{:.2f}".format),
         ("bytes", "bytes sent", EngFormatter("B", places=0)),
     ]
     for axes, (field, title, form) in zip(row, panels, strict=True):

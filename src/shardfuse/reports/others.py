@@ -74,7 +74,7 @@ def _taken(parameters: Parameters, index: Array) -> Parameters:
 def _filled(family: Product, sources: Statistics, parameters: Parameters) -> Parameters:
     """Replace the made-up parameters of a column that a component never saw."""
     seen = family.observed(sources) > 0
-    if (lacking := (seen.any(0) & ~seen).any(1)).any():
+    if len(lacking := np.flatnonzero((seen.any(0) & ~seen).any(1))):
         mended = family.estimate(mend(family, sources)[lacking], floor=True)
         for name, values in parameters.items():
             values[lacking] = mended[name]

@@ -93,14 +93,6 @@ class Scene:
         return getattr(self.factor(at), "period", None)
 
     @cached_property
-    def flat(self) -> Array:
-        """Mark the columns that were constant, whose spread is only a floor."""
-        total = stack([model.own_statistics() for model in self.models]).total()
-        return self.models[-1].family.by_column(
-            [f.without_spread(m)[None] for f, m, _ in self.models[-1].family.blocks(total)]
-        )[0]
-
-    @cached_property
     def drawn(self) -> list[Array]:
         """Each model's draws, with gaps in the columns that it never saw."""
         rng, found = np.random.default_rng(self.seed), []
@@ -117,9 +109,8 @@ class Scene:
         rows = self.drawn[-1] if self.has_main else np.concatenate(self.drawn)
         if len(usable) > 2:
             shown = rows if self.data is None else self.data
-            # An angle, a constant or a sparse column would spoil the projection.
+            # An angle or a sparse column would spoil the projection.
             usable = _two_or_all(usable, [self.period(at) is None for at in usable])
-            usable = _two_or_all(usable, ~self.flat[usable])
             usable = _two_or_all(usable, np.isnan(shown[:, usable]).mean(0) < 0.25)
         if len(usable) == 2:
             return Plane((names[usable[0]], names[usable[1]]), usable, np.zeros(2), np.eye(2))
@@ -172,4 +163,7 @@ def _positions(models: Sequence[Fitted], columns: Sequence[str]) -> list[int]:
         if not seen[position[column_key(name)]]:
             raise ShardfuseError(f"column {shown(name)} was empty in every shard; choose another")
     chosen = dict.fromkeys(position[column_key(name)] for name in columns)
-    return list(chosen) or np.flatnonzero(seen).tolist()
+    # A constant column's spread is only a floor, so there is nothing in it to see.
+    family, total = models[-1].family, stack([model.own_statistics() for model in models]).total()
+    flat = family.by_column([f.without_spread(m)[None] for f, m, _ in family.blocks(total)])[0]
+    return list(chosen) or np.flatnonzero(seen & ~flat if (seen & ~flat).any() else seen).tolist()
