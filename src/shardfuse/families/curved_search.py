@@ -47,7 +47,7 @@ def _climb(objective: Objective, points: Array, problems: Array) -> tuple[Array,
             break
         here, value, unit, own = points[active], values[active], units[active], problems[active]
         slope, bend = _differences(objective, here, value, unit, own)
-        usable: Array = np.isfinite(slope).all(1) & np.isfinite(bend).all((1, 2))
+        usable = np.asarray(np.isfinite(slope).all(1) & np.isfinite(bend).all((1, 2)))
         slope[~usable], bend[~usable] = 0, 0
         noise = ROUNDING * (1 + np.abs(value))
         move = _newton_move(slope, bend, noise)
