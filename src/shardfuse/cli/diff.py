@@ -53,7 +53,7 @@ def command(
 
 def _line(one: "Difference") -> list[str]:
     worst = list(one.columns.items())[:BLAMED]
-    blame = ", ".join(f"{name} {nats:.3g}" for name, nats in worst if nats > worst[0][1] / 20)
+    blame = ", ".join(f"{name} {nats:.3g}" for name, nats in worst if nats >= worst[0][1] / 20)
     if one.skipped:
         more = ", ..." * (len(one.skipped) > BLAMED)
         blame += f" (empty, so skipped: {', '.join(one.skipped[:BLAMED])}{more})"

@@ -158,7 +158,8 @@ def _numbers(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> No
             axes.stairs(curve := histogram(values, edges, period), edges, **ink)
         else:
             marker = "o" if whole and len(points) <= 40 else ""
-            axes.plot(points, curve, marker=marker, markersize=1 + ink["linewidth"], **ink)
+            line, size = ("", 2) if marker and len(points) <= 3 else ("-", 1)
+            axes.plot(points, curve, marker + line, markersize=size * (1 + ink["linewidth"]), **ink)
         peak = max(peak, curve.max())
     # A spike on a repeated value is cut off, or it would flatten everything else.
     top = 1.06 * max(heights[0], min(peak, 1.4 * max(heights))) or 1
