@@ -1,6 +1,5 @@
 """How a run ends: one message at most, and an exit status that scripts can rely on."""
 
-import io
 import logging
 import os
 import signal
@@ -39,9 +38,15 @@ def _prepare_streams() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the caller; stdout then fails when it is used
             flags = os.O_WRONLY if name == "stderr" else os.O_RDONLY
-            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode, closefd=False))
+    # Always buffered: under PYTHONUNBUFFERED a write to a full disk is cut short without an error.
+    sys.stdout = open(  # noqa: SIM115
+        sys.stdout.fileno(),
+        "w",
+        encoding=sys.stdout.encoding,
+        errors="backslashreplace",
+        closefd=False,
+    )
 
 
 def _drop_unwritable_output() -> None:

@@ -7,8 +7,7 @@ import threading
 import time
 import warnings
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +51,18 @@ def _in_processes(work: Work, shards: Sequence[Any], cores: int) -> Iterator[Any
     from joblib import Parallel, delayed, parallel_config
 
     processes = min(cores, len(shards))
-    threads, parent, folder = cores // processes, os.getpid(), Path.cwd()
-    calls = (delayed(_run)(work, shard, threads, parent, folder) for shard in shards)
+    threads, folder = cores // processes, Path.cwd()
+    calls = (delayed(_run)(work, shard, threads, folder) for shard in shards)
     outcomes = None
     try:
         with parallel_config("loky", inner_max_num_threads=threads), _signals_deferred():
-            outcomes = Parallel(processes, return_as="generator", max_nbytes=None)(calls)
+            outcomes = Parallel(
+                processes,
+                return_as="generator",
+                max_nbytes=None,
+                initializer=_end_with,
+                initargs=(os.getpid(),),
+            )(calls)
         for outcome in outcomes:
             yield outcome.answer()
     except BrokenExecutor:
@@ -72,32 +77,37 @@ def _in_processes(work: Work, shards: Sequence[Any], cores: int) -> Iterator[Any
 
 @contextmanager
 def _signals_deferred() -> Iterator[None]:
-    """Processes started now inherit a blocked Ctrl-C, and leave the answer to this one."""
-    if not hasattr(signal, "pthread_sigmask"):
+    """A half-started process cannot be ended cleanly, so a signal waits until all are up.
+
+    They inherit a blocked Ctrl-C, and leave the answer to this process.
+    """
+    if os.name != "posix" or threading.current_thread() is not threading.main_thread():
         yield
         return
     from multiprocessing import resource_tracker
 
     from joblib.externals.loky.backend import resource_tracker as loky_tracker
 
-    for tracker in (resource_tracker, loky_tracker):  # starting one unblocks the signal
-        tracker.ensure_running()
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
+    with ExitStack() as stack:
+        came: list[int] = []
+        stack.callback(lambda: came and signal.raise_signal(came[0]))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if callable(handler := signal.getsignal(number)):
+                signal.signal(number, lambda number, _: came.append(number))
+                stack.callback(signal.signal, number, handler)
+        for tracker in (resource_tracker, loky_tracker):  # starting one unblocks the signal
+            tracker.ensure_running()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _run(work: Work, shard: Any, threads: int, parent: int, folder: Path) -> Outcome:
-    if os.getpid() != parent:  # joblib stays in one process where it may not start others
-        _end_with(parent)
-        os.chdir(folder)  # a process may be left from an earlier call
+def _run(work: Work, shard: Any, threads: int, folder: Path) -> Outcome:
+    os.chdir(folder)  # a process may be left from an earlier call
     with limit_cores(threads):
         return Outcome.of(work, shard)
 
 
-@cache
 def _end_with(parent: int) -> None:
     """Leave no orphan, even when the parent is killed outright."""
 

@@ -1,0 +1,83 @@
+"""The shell blocks in the docs run as they are written."""
+
+import gzip
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import shardfuse
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, heading):
+    section = (ROOT / page).read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    found = re.findall(r"^```sh\n(.*?)^```", section, re.DOTALL | re.MULTILINE)
+    assert found, f"{page} has no sh block under {heading}"
+    return found
+
+
+@pytest.fixture
+def bash(cli):
+    def run(script, *flags, status=0):
+        path = [cli.folder / "bin", Path(cli.program).parent, os.environ["PATH"]]
+        done = subprocess.run(
+            ["bash", *flags, "-c", script],
+            cwd=cli.folder,
+            env=os.environ | {"PATH": os.pathsep.join(map(str, path))},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr
+
+    return run
+
+
+def test_nightly_job(bash, shard, tmp_path):
+    [script] = blocks("docs/recipes.md", "A nightly job with an alert")
+    (tmp_path / "archive").mkdir()
+    for night in (0, 10):
+        for site in range(3):
+            shard(f"incoming/{site}.csv", night + site)
+        assert bash(script) == ""
+    history = (tmp_path / "history.model").read_bytes()
+    assert shardfuse.load(tmp_path / "history.model").rows == 1200
+    shard("incoming/0.csv", 20), shard("incoming/1.csv", 21)
+    assert "expected 3 new" in bash(script, status=3)
+    (tmp_path / "incoming/2.csv").write_text("x,y\n" + "50,-50\n" * 20)
+    assert "is below -8" in bash(script, status=3)
+    assert (tmp_path / "history.model").read_bytes() == history
+    assert len(list((tmp_path / "incoming").iterdir())) == 3
+
+
+def test_sites_over_ssh(bash, shard, tmp_path):
+    [script] = blocks("docs/recipes.md", "Sites reached over ssh")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/ssh").write_text('#!/bin/sh\ncd "$2" || exit 255\nshift 2\nexec "$@"\n')
+    (tmp_path / "bin/ssh").chmod(0o755)
+    shard("north/data.csv", 0)
+    bash(script, status=3)
+    assert not (tmp_path / "fleet.model").exists()
+    shard("south/data.csv", 1), shard("west/data.csv", 2)
+    bash(script)
+    assert shardfuse.load(tmp_path / "fleet.model").rows == 600
+
+
+def test_a_large_file(bash, shard, tmp_path):
+    rows = shard("rows.csv", count=2000)
+    (tmp_path / "big.csv.gz").write_bytes(gzip.compress((tmp_path / "rows.csv").read_bytes()))
+    for script in blocks("docs/recipes.md", "A file larger than memory"):
+        bash(script)
+    whole, parts = (shardfuse.load(tmp_path / name) for name in ("big.json", "refined.model"))
+    assert parts.logpdf(rows).mean() == pytest.approx(whole.logpdf(rows).mean(), abs=1e-3)
+
+
+def test_readme(bash, tmp_path):
+    shutil.copytree(ROOT / "sample_data", tmp_path / "sample_data")
+    assert "loglik" in bash("".join(blocks("README.md", "Use")), "-e", "-o", "pipefail")
