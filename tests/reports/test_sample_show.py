@@ -24,7 +24,7 @@ def test_formats_hold_the_same_shuffled_rows(cli, written, tmp_path):
     for name in ("a.npy", "a.parquet"):
         cli("sample", "m.json", "-n", 4001, "-o", name)
     text = io.StringIO(cli("sample", "m.json", "-n", 4001).stdout)
-    x = pd.read_csv(text, float_precision="round_trip").x
+    x = pd.read_csv(text, converters={"x": float}).x
     assert list(x) == list(np.load(tmp_path / "a.npy")[:, 0])
     assert list(x) == list(pd.read_parquet(tmp_path / "a.parquet").x)
     assert len(x) == 4001
