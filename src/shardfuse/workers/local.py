@@ -90,7 +90,7 @@ def _signals_deferred() -> Iterator[None]:
 
     with ExitStack() as stack:
         came: list[int] = []
-        stack.callback(lambda: came and signal.raise_signal(came[0]))
+        stack.callback(lambda: signal.raise_signal(came[0]) if came else None)
         for number in (signal.SIGINT, signal.SIGTERM):
             if callable(handler := signal.getsignal(number)):
                 signal.signal(number, lambda number, _: came.append(number))
