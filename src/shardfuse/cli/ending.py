@@ -34,6 +34,13 @@ def _stop(number: int, frame: Any) -> None:
     raise SystemExit(128 + number)
 
 
+def _thread_failed(failure: threading.ExceptHookArgs) -> None:
+    """Once it has killed its workers, joblib's manager can trip over a task that it cancelled."""
+    manager = failure.thread is not None and failure.thread.name == "ExecutorManagerThread"
+    if not (manager and failure.exc_type is KeyError):
+        threading.__excepthook__(failure)
+
+
 def _prepare_streams() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the caller; stdout then fails when it is used
@@ -61,6 +68,7 @@ def _drop_unwritable_output() -> None:
 def run_to_the_end(work: Callable[[], None]) -> int | str | None:
     """Return the exit status."""
     _handle_stops(_stop)
+    threading.excepthook = _thread_failed
     _prepare_streams()
     logging.disable()  # libraries' logs would repeat our messages, with tracebacks
     warnings.simplefilter("default", ShardfuseWarning)
