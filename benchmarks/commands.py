@@ -16,15 +16,16 @@ from shardfuse.files.tables import read_table
 FIT = """
 import pickle, sys, numpy
 from sklearn.mixture import GaussianMixture
-model = GaussianMixture(int(sys.argv[2]), random_state=int(sys.argv[3])).fit(numpy.load(sys.argv[1]))
+path, size, seed = sys.argv[1:]
+model = GaussianMixture(int(size), random_state=int(seed)).fit(numpy.load(path))
 pickle.dump(model, open("theirs.pickle", "wb"))
 """
 LOAD = "import pickle, pandas; model = pickle.load(open('theirs.pickle', 'rb'));"
 SCORE = f"""{LOAD}
 rows = pandas.read_csv("rows.csv").to_numpy()
 chances = model.predict_proba(rows)
-columns = dict(loglik=model.score_samples(rows), component=chances.argmax(1), probability=chances.max(1))
-pandas.DataFrame(columns).to_csv("out.csv", index=False)
+columns = [model.score_samples(rows), chances.argmax(1), chances.max(1)]
+pandas.DataFrame(dict(enumerate(columns))).to_csv("out.csv", index=False)
 """
 SAMPLE = (
     f"{LOAD}pandas.DataFrame(model.sample(10**6)[0]).sample(frac=1).to_csv('out.csv', index=False)"

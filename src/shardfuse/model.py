@@ -1,7 +1,7 @@
 """The model as Python users meet it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -80,4 +80,5 @@ class Model(Fitted):
         return to_gaussian_mixture(self)
 
     def _scorer(self, rows: Any, reading: ReadOptions) -> Scorer:
+        reading = replace(reading, hollow_rows=True)
         return Scorer(self, read_table(rows, selection_for(self), reading))

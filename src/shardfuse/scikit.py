@@ -22,7 +22,7 @@ def from_gaussian_mixture(
     if mixture.covariance_type == "tied":
         covariance = np.broadcast_to(covariance, (size, width, width))
     if covariance.ndim == 3:
-        covariance = (covariance + covariance.transpose(0, 2, 1)) / 2
+        covariance = (covariance + covariance.mT) / 2
     names = getattr(mixture, "feature_names_in_", range(width)) if columns is None else columns
     document = {
         "format": FORMAT,
@@ -48,8 +48,8 @@ def to_gaussian_mixture(model: Fitted) -> Any:
         raise ShardfuseError(f"scikit-learn has only Gaussian mixtures, not {model.family.spec}")
     covariance = model.parameters["covariance"].copy()
     if covariance.ndim == 3:
-        root = whitener(covariance)[0].transpose(0, 2, 1)
-        precision = root @ root.transpose(0, 2, 1)
+        root = whitener(covariance)[0].mT
+        precision = root @ root.mT
     else:
         root, precision = covariance**-0.5, 1 / covariance
     part = 0 if kind == "tied" else slice(None)

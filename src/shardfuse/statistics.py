@@ -13,6 +13,27 @@ def ratio(top: Array, bottom: Array) -> Array:
     return top / np.where(bottom > 0, bottom, np.inf)
 
 
+def renumber(groups: Array) -> Array:
+    """Close the holes among group numbers."""
+    return (np.cumsum(np.bincount(groups) > 0) - 1)[groups]
+
+
+def _share(mass: Array, total: Array) -> Array:
+    share = ratio(mass, total)
+    return np.where(share > 1e-60, share, 0.0)  # see `Moments.mass`
+
+
+def _adder(groups: Array) -> Callable[[Array], Array]:
+    """Return what sums an array's first axis by group."""
+    size = int(groups.max()) + 1
+    if size > 64:
+        order = np.argsort(groups, kind="stable")
+        starts = groups[order].searchsorted(np.arange(size))
+        return lambda values: np.add.reduceat(values[order], starts)
+    member = (groups == np.arange(size)[:, None]).astype(np.float64)
+    return lambda values: (member @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+
+
 @dataclass(frozen=True)
 class Moments:
     """What one family keeps of its columns. Centred, since raw moments cancel."""
@@ -52,7 +73,7 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         """Merge component by component."""
         total = self.mass + other.mass
-        mine, theirs = ratio(self.mass, total), ratio(other.mass, total)
+        mine, theirs = _share(self.mass, total), _share(other.mass, total)
         shift = other.mean - self.mean
         # Stepping from the heavier side keeps an empty side's mean out of the rounding.
         mean = np.where(mine >= theirs, self.mean + theirs * shift, other.mean - mine * shift)
@@ -66,21 +87,24 @@ class Moments:
             spread += theirs * other.spread
         return Moments(self.weight + other.weight, self.observed + other.observed, mean, spread)
 
-    def total(self) -> "Moments":
-        """Merge all components into one."""
-        mass = np.broadcast_to(self.mass, self.mean.shape)
-        share = ratio(mass, mass.sum(0))
-        # Measuring from one of the means leaves a constant column's variance exactly zero.
-        origin = np.take_along_axis(self.mean, mass.argmax(0)[None], axis=0)
-        mean = origin + (share * (self.mean - origin)).sum(0)
-        shift = (self.mean - mean) * np.sqrt(share)
+    def merge(self, groups: Array) -> "Moments":
+        """Merge the components that share a group number. The numbers run from 0, with no holes."""
+        add, mass = _adder(groups), self.mass
+        share = _share(mass, add(mass)[groups])
+        mean = add(share * self.mean)
+        mean += add(share * (self.mean - mean[groups]))  # so that a constant stays exactly that
+        shift = (self.mean - mean[groups]) * np.sqrt(share)
         if self.spread is None:
             spread = None
         elif self.joint:
-            spread = (np.tensordot(share[:, 0], self.spread, 1) + shift.T @ shift)[None]
+            parts = shift[:, :, None] * shift[:, None, :]
+            spread = add(np.add(parts, share[:, :, None] * self.spread, out=parts))
         else:
-            spread = (share * self.spread + shift**2).sum(0)[None]
-        return Moments(self.weight.sum()[None], self.observed.sum(0)[None], mean, spread)
+            spread = add(share * self.spread + shift**2)
+        return Moments(add(self.weight), add(self.observed), mean, spread)
+
+    def total(self) -> "Moments":
+        return self.merge(np.zeros(len(self.weight), dtype=int))
 
     def blended(self, own: Array) -> "Moments":
         """Keep a share `own` (K, columns) of each column's moments; the rest is the total's."""
@@ -138,15 +162,14 @@ class Statistics:
         pairs = zip(self.blocks, other.blocks, strict=True)
         return Statistics(self.lines + other.lines, tuple(a + b for a, b in pairs))
 
-    def total(self) -> "Statistics":
-        """Merge all components into one."""
-        return Statistics(self.lines.sum()[None], tuple(block.total() for block in self.blocks))
-
     def merge(self, groups: Array) -> "Statistics":
         """Merge the components that share a group number, in the order of those numbers."""
-        return stack(
-            [self[some].total() if len(some) > 1 else self[some] for some in members(groups)]
-        )
+        groups = renumber(groups)
+        blocks = tuple(block.merge(groups) for block in self.blocks)
+        return Statistics(np.bincount(groups, self.lines), blocks)
+
+    def total(self) -> "Statistics":
+        return self.merge(np.zeros(len(self), dtype=int))
 
     def scaled(self, factor: Array | float) -> "Statistics":
         """Multiply the weights; the lines stay what they were."""

@@ -166,9 +166,9 @@ class Family(ABC):
         """Return the values that the family's kernels, `log_base` and `embed` take."""
         return x
 
+    @abstractmethod
     def least_draws(self) -> int:
         """The fewest rows with which `draws` can stand in for a component."""
-        return 8
 
     def shrink(self, moments: Moments, rows: Array) -> Moments:
         """Pull what too few `rows` determine towards what the components have in common."""
@@ -195,10 +195,12 @@ class Family(ABC):
         shares = ratio(shares, shares.sum(0))
         return {name: np.einsum("mk,mk...->k...", shares, v) for name, v in stacked.items()}
 
-    def draws(self, one: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return rows that stand in for one component's data, and new weights for them."""
-        parameters = self.estimate(one)
-        return self.sample({k: v[0] for k, v in parameters.items()}, len(weights), rng), weights
+    @abstractmethod
+    def draws(self, some: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return (K, n, columns) rows that stand in for each component's data, and new weights.
+
+        `weights` is (K, n), and sums to 1 for each component.
+        """
 
     def union(self, others: Sequence[Self]) -> Self:
         """Return a family that holds this one and the others, which model the same columns."""
@@ -232,7 +234,10 @@ def trusted_share(moments: Moments, rows: Array, alike: bool) -> Array:
     sightings = (seen * rows[:, None]) ** 2
     share = seen + (1 - seen) * sightings / (sightings + (4 * unknowns) ** 2)
     share = share * seen if alike else share
-    share = np.where(share.any(0), ratio(share, share.max(0)), 1.0)
+    best = share.max(0)
+    # Where none saw enough to correct the others, each keeps what its own fit made of it.
+    share = ratio(share, best) + (seen > 0) * np.maximum(1 - best / 0.05, 0)
+    share = np.where(best > 0, share, 1.0)
     return np.where(share > 0.8, 1.0, share)
 
 

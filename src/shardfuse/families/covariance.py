@@ -51,7 +51,7 @@ def floored(covariance: Array, step: Array | None) -> Array:
     unit = np.sqrt(np.maximum(floor[narrow], RANK_FLOOR * size))
     values, vectors = np.linalg.eigh(covariance[narrow] / outer(unit))
     lift = vectors * unit[:, :, None] * np.sqrt(np.maximum(1 - values, 0))[:, None, :]
-    covariance[narrow] += lift @ lift.transpose(0, 2, 1)
+    covariance[narrow] += lift @ lift.mT
     return covariance
 
 
@@ -77,7 +77,7 @@ def _invert_lower(root: Array) -> Array:
 
 
 def square_root(covariance: Array) -> Array:
-    """Return R with R R' = covariance, for one matrix, which may be singular."""
+    """Return R with R R' = covariance, which may be singular."""
     unit = np.sqrt(np.maximum(diagonal(covariance), 0))
     values, vectors = np.linalg.eigh(covariance / outer(np.where(unit > 0, unit, 1)))
-    return unit[:, None] * (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+    return (unit[..., None] * vectors * np.sqrt(np.maximum(values, 0))[..., None, :]) @ vectors.mT

@@ -110,6 +110,9 @@ class Curved(Family):
     def transform(self, x: Array) -> Array:
         return self.parent.transform(x)
 
+    def gaps_in(self, x: Array) -> Array:
+        return self.parent.gaps_in(x)
+
     def log_base(self, x: Array) -> Array | None:
         return self.parent.log_base(x)
 
@@ -122,8 +125,8 @@ class Curved(Family):
     def least_draws(self) -> int:
         return self.parent.least_draws()
 
-    def draws(self, one: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        return self.parent.draws(one, weights, rng)
+    def draws(self, some: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        return self.parent.draws(some, weights, rng)
 
 
 def _check_option(family: Family, key: str, value: float) -> None:

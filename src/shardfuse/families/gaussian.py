@@ -7,7 +7,14 @@ from typing import ClassVar, Self
 import numpy as np
 
 from shardfuse.errors import ShardfuseError
-from shardfuse.families.base import FINITE, POSITIVE, Domain, Family, complete_moments, trusted_share
+from shardfuse.families.base import (
+    FINITE,
+    POSITIVE,
+    Domain,
+    Family,
+    complete_moments,
+    trusted_share,
+)
 from shardfuse.families.covariance import (
     LOG_2PI,
     diagonal,
@@ -20,7 +27,7 @@ from shardfuse.families.covariance import (
 )
 from shardfuse.families.gaussian_careful import CarefulKernel
 from shardfuse.families.gaussian_gaps import GapKernel
-from shardfuse.families.gaussian_kernels import DiagonalKernel, QuadraticKernel, WhiteningKernel
+from shardfuse.families.gaussian_kernels import DiagonalKernel, WhiteningKernel
 from shardfuse.families.gaussian_mending import mend_columns
 from shardfuse.families.kernel import Frame, Kernel, Parameters, Precision
 from shardfuse.families.shrinkage import shrink_covariances, smooth_covariances
@@ -28,7 +35,6 @@ from shardfuse.limits import MAX_FULL_COLUMNS, MAX_MAGNITUDE
 from shardfuse.statistics import Moments, ratio
 from shardfuse.table import Array
 
-QUADRATIC_COLUMNS = 24  # measured: with more, whitening beats a feature for every pair
 MEANS = Domain(f"at most {MAX_MAGNITUDE:g} in size", -2 * MAX_MAGNITUDE, 2 * MAX_MAGNITUDE)
 
 
@@ -70,7 +76,7 @@ class Gaussian(Family):
         covariance = parameters["covariance"]
         if not is_positive_definite(covariance):
             raise ShardfuseError("every 'covariance' must be symmetric and positive definite")
-        skew = (covariance - covariance.transpose(0, 2, 1)) / outer(np.sqrt(diagonal(covariance)))
+        skew = (covariance - covariance.mT) / outer(np.sqrt(diagonal(covariance)))
         if np.abs(skew).max() > 1e-6:
             raise ShardfuseError("every 'covariance' must be symmetric")
 
@@ -79,8 +85,7 @@ class Gaussian(Family):
             return GapKernel(sample, precision)
         if precision is Precision.CAREFUL:
             return CarefulKernel(len(sample), joint=True, gaps=False)
-        narrow = len(sample) <= QUADRATIC_COLUMNS
-        return (QuadraticKernel if narrow else WhiteningKernel)(Frame.around(sample), precision)
+        return WhiteningKernel(Frame.around(sample), precision)
 
     def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
         assert moments.spread is not None
@@ -95,7 +100,7 @@ class Gaussian(Family):
     ) -> Array:
         assert moments.spread is not None
         white, normaliser = whitener(parameters["covariance"])
-        precision = (white.transpose(0, 2, 1) @ white).reshape(len(white), -1)
+        precision = (white.mT @ white).reshape(len(white), -1)
         spread = moments.spread.reshape(len(moments.spread), -1)
         if paired:
             shift = (white @ (moments.mean - parameters["mean"])[:, :, None])[:, :, 0]
@@ -104,7 +109,7 @@ class Gaussian(Family):
         together = max(1, 2**18 // moments.mean.size)
         for first in range(0, len(white), together):
             some = slice(first, first + together)
-            shift = (moments.mean - parameters["mean"][some, None]) @ white[some].transpose(0, 2, 1)
+            shift = (moments.mean - parameters["mean"][some, None]) @ white[some].mT
             distance[:, some] += np.einsum("ksj,ksj->sk", shift, shift)
         return -distance / 2 - normaliser
 
@@ -151,16 +156,19 @@ class Gaussian(Family):
         share = trusted_share(moments, rows, alike)
         return mend_columns(moments, share) if moments.joint else moments.blended(share)
 
-    def draws(self, one: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Antithetic draws, transformed to have exactly the component's mean and covariance."""
-        assert one.spread is not None
-        half = rng.standard_normal(((len(weights) + 1) // 2, len(self.columns)))
-        noise = np.concatenate([half, -half])[: len(weights)]
-        noise -= weights @ noise
-        if one.joint:
-            white, _ = whitener((noise.T * weights) @ noise)
-            return one.mean + noise @ (square_root(one.spread[0]) @ white).T, weights
-        return one.mean + noise * np.sqrt(one.spread / (weights @ noise**2)), weights
+    def draws(self, some: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Antithetic draws, transformed to have exactly each component's mean and covariance."""
+        assert some.spread is not None
+        size, count = weights.shape
+        half = rng.standard_normal((size, (count + 1) // 2, len(self.columns)))
+        noise = np.concatenate([half, -half], axis=1)[:, :count]
+        noise -= weights[:, None] @ noise
+        if some.joint:
+            white, _ = whitener((noise.mT * weights[:, None]) @ noise)
+            noise = noise @ (square_root(some.spread) @ white).mT
+        else:
+            noise *= np.sqrt(some.spread[:, None] / (weights[:, None] @ noise**2))
+        return np.add(noise, some.mean[:, None], out=noise), weights
 
     def least_draws(self) -> int:
         return 2 * len(self.columns) + 2 if self.moment_shape()[1] == 2 else 8

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from shardfuse.families.covariance import LOG_2PI, outer
+from shardfuse.families.covariance import LOG_2PI, diagonal, outer
 from shardfuse.families.gaussian_careful import CarefulKernel
 from shardfuse.families.gaussian_kernels import whiten_in_frame
 from shardfuse.families.kernel import Frame, Kernel, Parameters, Precision, Terms
 from shardfuse.statistics import Moments, ratio
 from shardfuse.table import Array
 
+OFFSET_RELIEF = 100
 WORTH_A_GROUP = 1500  # rows x gaps^3 that pay for the calls that one more group takes
 
 
@@ -88,7 +89,10 @@ class GapKernel(Kernel):
 
     def prepare(self, parameters: Parameters, offset: Array) -> Terms:
         mean, white, normaliser, risk = whiten_in_frame(parameters, self.frame)
-        arrays = (mean, white, white.transpose(0, 2, 1) @ white, offset - normaliser)
+        # An offset is subtracted before anything is squared, so it does far less harm here.
+        flatness = (white**2).sum(1) * diagonal(parameters["covariance"]) / self.frame.scale**2
+        risk = max(float(flatness.max()), risk / OFFSET_RELIEF)
+        arrays = (mean, white, white.mT @ white, offset - normaliser)
         unit = np.log(self.frame.scale) + LOG_2PI / 2
         return Terms(
             0.0 if self.careful else risk, tuple(a.astype(self.dtype) for a in (*arrays, unit))
@@ -128,7 +132,7 @@ class GapKernel(Kernel):
         shift = residual @ shares[:, :, None]
         residual -= shift
         residual *= np.sqrt(shares)[:, None]
-        spread = (residual @ residual.transpose(0, 2, 1)).astype(np.float64)
+        spread = (residual @ residual.mT).astype(np.float64)
         starts = np.arange(len(shares))[:, None] * self.columns**2
         for group, (entries, conditional) in zip(chunk.groups, conditionals, strict=True):
             share = shares.take(group.rows, axis=1)
@@ -149,7 +153,7 @@ class GapKernel(Kernel):
         filler = (self.filler - self.frame.centre) / self.frame.scale
         mean = np.where(alone.observed > 0, alone.mean, filler)
         residual = (chunk.x - mean[:, :, None]) * chunk.seen * np.sqrt(shares)[:, None]
-        spread = ratio(residual @ residual.transpose(0, 2, 1), alone.weight[:, None, None])
+        spread = ratio(residual @ residual.mT, alone.weight[:, None, None])
         overall = alone.total().variance
         variance = np.where(alone.variance > 0, alone.variance, overall)
         spread += np.eye(self.columns) * (variance * (1 - alone.seen))[:, None]
@@ -158,8 +162,8 @@ class GapKernel(Kernel):
     def moments(self, sums: Moments) -> Moments:
         assert sums.spread is not None
         mean = self.frame.centre + sums.mean * self.frame.scale
-        spread = (sums.spread + sums.spread.transpose(0, 2, 1)) / 2 * outer(self.frame.scale)
+        spread = (sums.spread + sums.spread.mT) / 2 * outer(self.frame.scale)
         return Moments(sums.weight, sums.observed, mean, spread)
 
     def risk(self, moments: Moments, step: Array) -> float:
-        return 1.0 if self.careful else self.frame.risk(moments, step)
+        return 1.0 if self.careful else self.frame.risk(moments, step) / OFFSET_RELIEF

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +15,7 @@ from shardfuse.families.natural import FeatureKernel
 from shardfuse.statistics import Moments, ratio
 from shardfuse.table import Array
 
-CACHE_NUMBERS = 2**18
+CACHE_NUMBERS = 2**20
 
 
 def whiten_in_frame(parameters: Parameters, frame: Frame) -> tuple[Array, Array, Array, float]:
@@ -43,9 +44,8 @@ def weighty_rows(shares: Array) -> Iterator[tuple[int, Array | None]]:
     negligible = 1e-6 if shares.dtype == np.float32 else 1e-14
     matters = shares > negligible * shares.mean(1, keepdims=True)
     for component, mask in enumerate(matters):
-        rows = np.flatnonzero(mask)
-        if len(rows):
-            yield component, rows if 3 * len(rows) < 2 * len(mask) else None
+        if count := np.count_nonzero(mask):
+            yield component, np.flatnonzero(mask) if 2 * count < len(mask) else None
 
 
 class DiagonalKernel(FeatureKernel):
@@ -99,7 +99,7 @@ class QuadraticKernel(FeatureKernel):
     def prepare(self, parameters: Parameters, offset: Array) -> Terms:
         mean, white, normaliser, risk = whiten_in_frame(parameters, self.frame)
         affine = np.concatenate([-white @ mean[:, :, None], white], axis=2)
-        natural = (affine.transpose(0, 2, 1) @ affine)[:, *self.pairs] * self.count
+        natural = (affine.mT @ affine)[:, *self.pairs] * self.count
         terms = self.terms(offset + natural[:, 0], natural[:, 1:], normaliser[:, None], risk)
         return replace(terms, peak=offset - normaliser)
 
@@ -116,13 +116,21 @@ class WhiteningKernel(Kernel):
     """Whitens for many components in one product, a band of the triangle at a time."""
 
     def __init__(self, frame: Frame, precision: Precision) -> None:
-        self.frame, self.dtype = frame, precision.dtype
+        self.frame, self.precision, self.dtype = frame, precision, precision.dtype
         columns = len(frame.centre)
         self.width = columns + 1
-        self.edges = np.linspace(0, columns, min(6, max(2, columns // 16)) + 1).astype(int)
+        self.edges = np.linspace(0, columns, min(12, max(2, columns // 12)) + 1).astype(int)
+
+    def suited_to(self, components: int) -> Kernel:
+        """Building a feature for every pair of columns pays once enough components share it."""
+        return self._quadratic if self.width <= min(49, 19 + 0.9 * components) else self
+
+    @cached_property
+    def _quadratic(self) -> Kernel:
+        return QuadraticKernel(self.frame, self.precision)
 
     def chunk_rows(self, components: int) -> int:
-        return 4096 if self.width * components < 4096 else 2048
+        return (16384 if self.width <= 256 else 4096) // np.dtype(self.dtype).itemsize
 
     def encode(self, x: Array) -> Array:
         placed = np.empty((self.width, x.shape[1]), self.dtype)
@@ -140,9 +148,7 @@ class WhiteningKernel(Kernel):
         assert terms.peak is not None
         constant, bands = terms.peak.astype(self.dtype), terms.arrays
         densities = np.repeat(constant[:, None], chunk.shape[1], axis=1)
-        together = max(1, 4 * CACHE_NUMBERS // (bands[0].shape[1] * chunk.shape[1]))
-        for first in range(0, len(constant), together):
-            some = slice(first, first + together)
+        for some in self._batches(len(constant), chunk):
             for band in bands:
                 _, height, reach = band.shape
                 white = band[some].reshape(-1, reach) @ chunk[:reach]
@@ -152,24 +158,32 @@ class WhiteningKernel(Kernel):
 
     def accumulate(self, chunk: Array, shares: Array, reused: Any) -> Array:
         raw = np.zeros((len(shares), self.width, self.width))
-        by_row = None
-        for component, rows in weighty_rows(shares):
-            if rows is None:
-                weighted = chunk * np.sqrt(shares[component])
-                raw[component] = weighted @ weighted.T
-                continue
-            if by_row is None:
-                by_row = chunk.T.copy()  # whole rows are far quicker to pick than columns
-            weighted = by_row.take(rows, axis=0)
-            weighted *= np.sqrt(shares[component].take(rows))[:, None]
-            raw[component] = weighted.T @ weighted
+        picks = list(weighty_rows(shares))
+        dense = np.array([component for component, rows in picks if rows is None], dtype=int)
+        for some in self._batches(len(dense), chunk):
+            share = shares[dense[some], None]
+            for top, bottom in pairwise([0, *self.edges[1:] + 1]):
+                sums = (share * chunk[top:bottom]).reshape(-1, chunk.shape[1]) @ chunk[:bottom].T
+                raw[dense[some], top:bottom, :bottom] = sums.reshape(len(share), -1, bottom)
+        if len(dense) < len(picks):
+            by_row = chunk.T.copy()  # whole rows are far quicker to pick than columns
+            for component, rows in picks:
+                if rows is not None:
+                    weighted = by_row.take(rows, axis=0)
+                    weighted *= np.sqrt(shares[component].take(rows))[:, None]
+                    raw[component] = weighted.T @ weighted
         return raw
+
+    def _batches(self, components: int, chunk: Array) -> list[slice]:
+        together = max(1, CACHE_NUMBERS // (int(self.edges[1]) * chunk.shape[1]))
+        return [slice(first, first + together) for first in range(0, components, together)]
 
     def accumulate_all(self, chunk: Array) -> Array:
         return (chunk @ chunk.T)[None].astype(np.float64)
 
     def moments(self, sums: Array) -> Moments:
-        return centred_moments(sums, self.frame)
+        lower = np.tril(sums)  # all that the bands are sure to fill
+        return centred_moments(lower + np.tril(lower, -1).mT, self.frame)
 
     def risk(self, moments: Moments, step: Array) -> float:
         return self.frame.risk(moments, step)

@@ -49,11 +49,17 @@ class Frame:
         middle = np.isfinite(ordered).sum(1, keepdims=True) // 2
         centre = np.nan_to_num(np.take_along_axis(ordered, middle, axis=1)[:, 0])
         scale = np.nan_to_num(np.abs(sample - centre[:, None])).mean(1)
-        return cls(centre, np.where(scale > 0, scale, 1.0))
+        # A power of two, by which scaling is exact in any precision.
+        return cls(centre, np.exp2(np.rint(np.log2(np.where(scale > 1e-300, scale, 1.0)))))
 
     def place(self, x: Array, out: Array) -> Array:
-        np.multiply(x - self.centre[:, None], 1 / self.scale[:, None], out=out, casting="unsafe")
-        return out
+        centre, factor = self.centre[:, None], 1 / self.scale[:, None]
+        if (
+            self.scale.min() < 1e-20 or self.scale.max() > 1e20
+        ):  # unscaled, it would not fit float32
+            return np.multiply(x - centre, factor, out=out, casting="unsafe")
+        np.subtract(x, centre, out=out, casting="unsafe")
+        return np.multiply(out, factor.astype(out.dtype), out=out)
 
     def risk(self, moments: Moments, step: Array) -> float:
         """How much of these variances was lost by measuring them from `centre`."""
@@ -80,9 +86,13 @@ class Kernel(ABC):
         """Numbers per row in an encoded chunk."""
         return self.width
 
+    def suited_to(self, components: int) -> "Kernel":
+        """Return this kernel, or an equivalent that is quicker for so many components."""
+        return self
+
     def chunk_rows(self, components: int) -> int:
         """As many as keep a chunk's work in cache."""
-        return int(np.clip(2**19 // (self.stored + 2 * components), 256, 2**16))
+        return int(np.clip(2**20 // (self.stored + 2 * components), 256, 2**16))
 
     @abstractmethod
     def encode(self, x: Array) -> Any:

@@ -45,8 +45,8 @@ class LogNormal(DiagonalGaussian):
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
         return _exp(super().sample(self.for_kernel(one), count, rng))
 
-    def draws(self, one: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        logs, weights = super().draws(one, weights, rng)
+    def draws(self, some: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        logs, weights = super().draws(some, weights, rng)
         return _exp(logs), weights
 
     def describe(self, parameters: Parameters) -> tuple[Array, Array]:

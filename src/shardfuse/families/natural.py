@@ -136,20 +136,26 @@ class NaturalFamily(Family):
             return (self.base(np.where(gaps, self.typical, x)) * ~gaps).sum(0)
         return self.base(x).sum(0)
 
-    def draws(self, one: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Tilt the weights so that the draws have the component's mean features."""
-        rows, _ = super().draws(one, weights, rng)
-        if one.mean.size > len(rows) / 8:
+    def draws(self, some: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Tilt the weights so that the draws have each component's mean features."""
+        parameters, (size, count) = self.estimate(some), weights.shape
+        each = ({name: values[k] for name, values in parameters.items()} for k in range(size))
+        rows = np.array([self.sample(one, count, rng) for one in each], dtype=np.float64)
+        if self.moment_count() > count / 4:
             return rows, weights
-        features = np.concatenate(self.features(rows.T), dtype=np.float64)
-        mean = features @ weights
-        features -= mean[:, None]
-        unit = ratio(np.ones(len(mean)), np.sqrt(features**2 @ weights))
-        features *= unit[:, None]
-        covariance = (features * weights) @ features.T + 1e-9 * np.eye(len(mean))
-        tilt = np.linalg.solve(covariance, np.clip((one.mean[0] - mean) * unit, -1, 1))
-        weights = weights * np.clip(1 + tilt @ features, 0.05, 20)
-        return rows, weights / weights.sum()
+        features = np.concatenate(self.features(rows.reshape(size * count, -1).T), dtype=np.float64)
+        features = features.reshape(-1, size, count).transpose(1, 0, 2)
+        mean = features @ weights[:, :, None]
+        features = features - mean
+        unit = ratio(np.ones_like(mean), np.sqrt(features**2 @ weights[:, :, None]))
+        features *= unit
+        covariance = (features * weights[:, None]) @ features.mT + 1e-9 * np.eye(mean.shape[1])
+        tilt = np.linalg.solve(covariance, np.clip((some.mean[:, :, None] - mean) * unit, -1, 1))
+        weights = weights * np.clip(1 + (tilt.mT @ features)[:, 0], 0.05, 20)
+        return rows, weights / weights.sum(1, keepdims=True)
+
+    def least_draws(self) -> int:
+        return min(8 + 4 * self.moment_count(), 200)
 
 
 class NaturalKernel(FeatureKernel):

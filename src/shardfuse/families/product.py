@@ -1,5 +1,6 @@
 """A product of families over groups of columns. Every model has one, if only of one factor."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from shardfuse.families.base import Family
+from shardfuse.families.base import Family, complete_moments
 from shardfuse.families.kernel import Parameters
 from shardfuse.statistics import Moments, Statistics
 from shardfuse.table import Array
@@ -26,7 +27,9 @@ class Product:
     @property
     def spec(self) -> str:
         specs = {factor.spec for factor in self.factors}
-        whole = self.factors[0].columns == self.columns or all(factor.labelled for factor in self.factors)
+        whole = self.factors[0].columns == self.columns or all(
+            factor.labelled for factor in self.factors
+        )
         return specs.pop() if whole and len(specs) == 1 else "product"
 
     @property
@@ -130,13 +133,19 @@ class Product:
         drawn = self.by_column([f.sample(own, count, rng) for f, own in self.each(one)])
         return drawn.astype(np.float64, copy=False)
 
-    def draws(self, one: Statistics, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return weighted rows that stand in for the data behind one component."""
-        weights, pieces = np.full(count, 1 / count), {}
+    def draws(self, some: Statistics, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return `count` weighted rows for each component, to stand in for the data behind it."""
+        weights, pieces = np.full((len(some), count), 1 / count), {}
         # Gaussians go last, as they can match their moments under any weights.
-        for index in np.argsort([block.spread is not None for block in one.blocks], kind="stable"):
-            pieces[index], weights = self.factors[index].draws(one.blocks[index], weights, rng)
-        return self.by_column([pieces[index] for index in sorted(pieces)]), weights * one.weight
+        for index in np.argsort([block.spread is not None for block in some.blocks], kind="stable"):
+            block = some.blocks[index]
+            whole = complete_moments(
+                block.weight, block.observed.shape[1], block.mean, block.spread
+            )
+            rows, weights = self.factors[index].draws(whole, weights, rng)
+            pieces[index] = rows.reshape(weights.size, -1)
+        rows = self.by_column([pieces[index] for index in sorted(pieces)])
+        return rows, (weights * some.weight[:, None]).ravel()
 
     def least_draws(self) -> int:
         return max(factor.least_draws() for factor in self.factors)
@@ -154,7 +163,7 @@ class Product:
 
     def stored_numbers(self) -> int:
         """The numbers that one component takes in a plain model file."""
-        return 1 + sum(int(np.prod(s)) for f in self.factors for s in f.shapes().values())
+        return 1 + sum(math.prod(s) for f in self.factors for s in f.shapes().values())
 
     def with_step(self, *steps: Array) -> "Product":
         """Take the finest known rounding of each column."""

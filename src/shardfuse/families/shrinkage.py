@@ -12,7 +12,7 @@ NEGLIGIBLE_OVERFIT = 0.05  # nats per row; a component that overfits by less kee
 FREE_SHARE = 0.9  # of a component's rows: it chose them, so they tell less than a random sample
 
 
-def _pooled_basis(moments: Moments) -> tuple[Array, Array]:
+def _pooled_basis(moments: Moments, rows: Array) -> tuple[Array, Array]:
     """Return maps into and out of coordinates where the pooled covariance is the identity.
 
     Directions in which no component varies are left out.
@@ -21,8 +21,12 @@ def _pooled_basis(moments: Moments) -> tuple[Array, Array]:
     pooled = np.tensordot(moments.weight / moments.weight.sum(), moments.spread, 1)
     unit = np.sqrt(np.maximum(pooled.diagonal(), 0))
     inverse = ratio(np.ones(len(unit)), unit)
-    values, vectors = np.linalg.eigh(pooled * outer(inverse))
-    real = values > 1e-10 * max(values[-1], 1)
+    varying = np.flatnonzero(unit)
+    values, axes = np.linalg.eigh((pooled * outer(inverse))[np.ix_(varying, varying)])
+    vectors = np.eye(len(unit))[:, varying] @ axes
+    if len(varying) > max(1, rows.sum() / 50):  # then even the pooled covariance is noisy, or flat
+        values = _unscatter(values, FREE_SHARE * (rows.sum() - len(rows)))
+    real = values > 1e-10 * values.max(initial=1)
     vectors, roots = vectors[:, real], np.sqrt(values[real])
     return vectors / roots * inverse[:, None], vectors * roots * unit[:, None]
 
@@ -33,7 +37,7 @@ def smooth_covariances(moments: Moments, rows: Array) -> tuple[Moments, Array]:
     How many is chosen for each component by generalised cross-validation.
     """
     assert moments.spread is not None
-    inward, outward = _pooled_basis(moments)
+    inward, outward = _pooled_basis(moments, rows)
     columns = inward.shape[1]
     if not columns:
         return moments, np.zeros(len(rows))
@@ -59,7 +63,7 @@ def shrink_covariances(moments: Moments, rows: Array) -> Moments:
     Unlike a ridge, this leaves a direction that really is thin as thin as it is.
     """
     assert moments.spread is not None
-    inward, outward = _pooled_basis(moments)
+    inward, outward = _pooled_basis(moments, rows)
     columns = inward.shape[1]
     if len(rows) == 1 or columns < 2:
         return moments
@@ -76,7 +80,9 @@ def shrink_covariances(moments: Moments, rows: Array) -> Moments:
 def _unscatter(values: Array, freedom: float) -> Array:
     """Quadratic-inverse shrinkage of ascending sample eigenvalues (Ledoit and Wolf 2022)."""
     freedom = max(freedom, 1.0)
-    load, rank = len(values) / freedom, int(min(len(values), freedom))
+    load, rank = len(values) / freedom, len(values)
+    if load > 1:
+        rank = min(int(freedom), int((values > 1e-6 * values[-1]).sum()))
     inverse = values[-1] / np.maximum(values[-rank:], 1e-12 * values[-1])
     width = (min(load, 1 / load) ** 2 / len(values)) ** 0.35
     # The smoothed Stein shrinker and its conjugate are the two parts of one complex mean.

@@ -85,7 +85,7 @@ def _statistics_document(statistics: Statistics) -> dict[str, Any]:
 
 
 def from_document(document: Any, name: str | None) -> Fitted:
-    """Check and read one model. One that lists no shards counts as one, called `name` if given."""
+    """Check and read one model. One that lists no shards counts as one shard, called `name`."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ShardfuseError(f"not a shardfuse model: 'format' must be \"{FORMAT}\"")
     if (version := _get(document, "version", int)) != VERSION:
@@ -115,7 +115,9 @@ def from_document(document: Any, name: str | None) -> Fitted:
     record = _record(document, len(weights))
     statistics, detail = (_statistics(document, key, model) for key in ("statistics", "detail"))
     if document.get("checksum", checksum) != checksum:
-        warn(f"{name or 'a model'} was edited, so only its parameters count, and not its stored statistics")
+        warn(
+            f"{name or 'a model'} was edited, so only its parameters count, and not its stored statistics"
+        )
         return replace(
             model, record=replace(record, asked=None, loglik=None, start=None, slots=None)
         )

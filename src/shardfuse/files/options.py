@@ -16,6 +16,7 @@ class ReadOptions:
     encoding: str | None = None
     skip_rows: int = 0
     header: bool | None = None
+    hollow_rows: bool = False  # a line of delimiters only is a row of gaps, as scoring needs
 
     def __post_init__(self) -> None:
         if self.delimiter is not None:

@@ -1,6 +1,7 @@
 """Output that is either whole or untouched."""
 
 import errno
+import io
 import os
 import re
 import stat
@@ -103,12 +104,12 @@ def atomic_write(path: PathName) -> Iterator[BinaryIO]:
                     _copy_mode(target, draft)  # a private file is private while it is written
                     yield file
                 publish(draft, target)
-        elif os.fspath(path) == "-":
+        elif os.fspath(path) == "-" and not isinstance(sys.stdout.buffer, io.RawIOBase):
             sys.stdout.flush()
             yield sys.stdout.buffer
             sys.stdout.buffer.flush()
-        else:
-            descriptor = _descriptor(path)
+        else:  # unbuffered stdout comes here too, as its writes may be partial
+            descriptor = 1 if os.fspath(path) == "-" else _descriptor(path)
             with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:  # noqa: PTH123
                 yield stream
 

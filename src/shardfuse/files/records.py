@@ -104,7 +104,7 @@ def _blank(records: Records, delimiter: str) -> Array:
 
 
 def read_records(
-    name: str, pieces: Iterable[bytes], delimiter: str, line: int
+    name: str, pieces: Iterable[bytes], delimiter: str, line: int, hollow_rows: bool
 ) -> Iterator[Records]:
     """Yield runs of rows, leaving out blank lines. In one column, those before a value stay."""
     rest, last_row, hollow, first_hollow = b"", b"", 0, 0
@@ -123,8 +123,12 @@ def read_records(
         if delimiter != NO_DELIMITER and blank.any():
             skipped = records.pick(blank)
             if delimiter != " " and delimiter.encode() in skipped.data:
-                lines = skipped.lines[[delimiter.encode() in row for row in skipped.rows()]]
-                hollow, first_hollow = hollow + len(lines), first_hollow or lines[0]
+                has_cells = np.array([delimiter.encode() in row for row in skipped.rows()])
+                if hollow_rows:
+                    blank[blank] = ~has_cells
+                else:
+                    lines = skipped.lines[has_cells]
+                    hollow, first_hollow = hollow + len(lines), first_hollow or lines[0]
             records = records.pick(~blank)
         if len(records.lines):
             last_row, last_line = records.last(), records.lines[-1]

@@ -77,7 +77,8 @@ class TextSource(Source):
 
         # Arrow pays for each column of each run, so wide tables take longer runs.
         rest = _joined(rest, min(4, 1 + layout.width // 500))
-        runs = read_records(name, chain([head[offset:]], rest), self.delimiter, line)
+        body = chain([head[offset:]], rest)
+        runs = read_records(name, body, self.delimiter, line, options.hollow_rows)
         opening = next(runs, None)
         if opening is None:
             raise ShardfuseError(f"{name}: a header but no rows; check the step that wrote it")

@@ -108,4 +108,6 @@ def _settled(history: list[float], tol: float) -> bool:
     # Well-separated components settle at once; that is no plateau, and needs no window.
     if gains[-1] < tol / 100 or (len(gains) > 1 and gains[-1] < min(tol, gains[-2] / 100)):
         return True
-    return len(gains) == WINDOW and bool(gains.mean() < tol and gains[-1] <= gains[0])
+    # The net gain, so that rounding noise cannot pass for progress.
+    slow = len(gains) == WINDOW and abs(history[-1] - history[-WINDOW - 1]) < WINDOW * tol
+    return slow and bool(gains[-1] <= gains[0])

@@ -115,7 +115,7 @@ def fit_table(table: Table, family: Product, options: FitOptions) -> Fitted:
 def default_tol(family: Product, components: int, rows: float, work: float) -> float:
     """Stop where a pass gains little beside the noise in the estimate, or later if it is cheap."""
     noise = family.free_parameters(components) / rows
-    return float(min(np.clip(2e-3 * noise, 1e-5, 1e-3), max(1e-7, 1e-11 * work)))
+    return float(min(np.clip(5e-3 * noise, 1e-5, 1e-3), max(1e-7, 2e-11 * work)))
 
 
 def _converge(rows: Sweep, start: Mixture | None, options: FitOptions) -> Run:
@@ -130,11 +130,11 @@ def _converge(rows: Sweep, start: Mixture | None, options: FitOptions) -> Run:
     work = rows.work(start.components)
     tol = 1e-12 if alone else default_tol(family, start.components, len(rows), work)
     tol = tol if options.tol is None else options.tol
-    single = (
-        not alone and tol >= 1e-6 * (tol > 0) and (options.init is None or work > WORTH_SINGLE / 4)
-    )
+    # From a given start, a user may well compare each step with another program's.
+    single = not alone and not 0 < tol < 1e-6 and work > (1e6 if options.init is None else 2.5e7)
     schedule = Schedule(options.max_iter or MAX_ITER, tol, options.min_rows, single)
-    return em(rows, start, replace(schedule, exact_finish=True))
+    exact_finish = work < WORTH_SINGLE or schedule.max_iter == 1
+    return em(rows, start, replace(schedule, exact_finish=exact_finish))
 
 
 def _training_loglik(rows: Sweep, mixture: Mixture, statistics: Statistics) -> float:

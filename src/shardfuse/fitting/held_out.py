@@ -32,11 +32,9 @@ class HeldOut:
             return Step(self.rows.family.smooth(step.statistics)[0], step.loglik)
         known = self._own is not None and len(self._own) == mixture.components
         joint = self.rows.joint(mixture, self._own if known else None)
-        weights = self.rows.table.weights
-        loglik = float(np.average(normalise(joint.copy()), weights=weights))
-        if known:
-            _protect_small(joint, self._least)
-        normalise(joint)
+        boost = _protect_small(joint, self._least if known else np.zeros(len(joint), dtype=int))
+        densities = normalise(joint) - boost @ joint
+        loglik = float(np.average(densities.astype(float), weights=self.rows.table.weights))
         return Step(self._gather(joint) if known else self.start(joint), loglik)
 
     def _gather(self, shares: Array) -> Statistics:
@@ -47,13 +45,17 @@ class HeldOut:
         return smoothed
 
 
-def _protect_small(joint: Array, least: Array) -> None:
-    """Raise a component's scores until it wins `least` rows.
+def _protect_small(joint: Array, least: Array) -> Array:
+    """Raise a component's scores until it wins `least` rows, and return by how much.
 
     A larger component predicts better for its size alone, and would swallow the others.
     """
+    boost = np.zeros(len(joint), joint.dtype)
     for _ in range(2):
         best = joint.max(0)
-        short = np.flatnonzero((joint == best).sum(1) < least)
-        for k in short:
-            joint[k] += np.partition(best - joint[k], least[k] - 1)[least[k] - 1]
+        wins = [np.count_nonzero(row) for row in joint == best]
+        for k in np.flatnonzero(wins < least):
+            lift = np.partition(best - joint[k], least[k] - 1)[least[k] - 1]
+            joint[k] += lift
+            boost[k] += lift
+    return boost

@@ -4,10 +4,12 @@ import numpy as np
 
 from shardfuse.families.kernel import Frame
 from shardfuse.families.product import Product
-from shardfuse.statistics import ratio
+from shardfuse.statistics import ratio, renumber
 from shardfuse.table import Array
 
 LLOYD_ROUNDS = 8
+MANY = 24  # columns from which it pays to learn which of them matter
+NEIGHBOURS = 3
 HORIZON = 5.0  # standard deviations within which the sphere is about flat
 
 
@@ -17,17 +19,50 @@ def embed(family: Product, rows: Array) -> Array:
     The projection keeps outliers from claiming centres, and with many columns compares rows by
     direction, as their lengths are mostly noise. A gap sits at the centre.
     """
-    points = np.concatenate([f.embed(f.transform(x)) for f, x in family.parts(rows)], dtype=float)
-    points = np.ascontiguousarray(points)
+    parts = ((f, f.embed(f.transform(x)).astype(float, order="C")) for f, x in family.parts(rows))
+    # Indicators are left as they are: standardised, one column of labels would drown all others.
+    points = np.concatenate(
+        [2 * np.nan_to_num(p) if f.labelled else _standard(p) for f, p in parts]
+    )
+    points -= np.clip(points, -5, 5).mean(1, keepdims=True)
+    if len(family.columns) >= MANY and len(rows) >= 10 * NEIGHBOURS:
+        points *= _relevance(points[:, :: max(1, len(rows) // 500)])
+    return _on_sphere(points)
+
+
+def _standard(points: Array) -> Array:
+    """Centre on the median, and divide by a deviation that a few outliers do not sway."""
     points = np.nan_to_num(points - Frame.around(points[:, :2048]).centre[:, None], copy=False)
     sizes = np.sort(np.abs(points), axis=1)
-    usual = sizes[:, [int(0.98 * (len(rows) - 1))]]
+    usual = sizes[:, [int(0.98 * (sizes.shape[1] - 1))]]
     cap = 3 * np.where(usual > 0, usual, sizes[:, -1:])
-    points = ratio(points, np.minimum(sizes, cap).mean(1, keepdims=True) * np.sqrt(np.pi / 2))
-    points = np.clip(points, -1e6, 1e6)
-    points -= np.clip(points, -5, 5).mean(1, keepdims=True)
-    points = np.vstack([points, np.full(len(rows), HORIZON)])
+    deviation = np.minimum(sizes, cap).mean(1, keepdims=True) * np.sqrt(np.pi / 2)
+    return ratio(np.clip(points, -1e6 * deviation, 1e6 * deviation), deviation)
+
+
+def _on_sphere(points: Array) -> Array:
+    points = np.vstack([points, np.full(points.shape[1], HORIZON)])
     return points / np.linalg.norm(points, axis=0)
+
+
+def _relevance(points: Array) -> Array:
+    """Scale each coordinate by how alike it is in neighbouring rows.
+
+    Standardising makes noise as loud as signal, and among many coordinates noise wins.
+    """
+    points, scale = np.clip(points, -5, 5).astype(np.float32), np.ones((len(points), 1))
+    variance = points.var(1, keepdims=True)
+    for _ in range(3):
+        placed = _on_sphere(points * scale).astype(np.float32)
+        likeness, apart = placed.T @ placed, np.zeros_like(variance)
+        own = nearest = np.arange(len(likeness))
+        for _ in range(NEIGHBOURS):
+            likeness[own, nearest] = -1
+            nearest = likeness.argmax(1)
+            apart += ((points - points[:, nearest]) ** 2).mean(1, keepdims=True) / (2 * NEIGHBOURS)
+        signal = np.clip(ratio(variance, apart + 0.01 * variance) - 1, 0.01, None)
+        scale = np.sqrt(signal / signal.mean())
+    return scale
 
 
 def kmeans(points: Array, size: int, rng: np.random.Generator, weights: Array | None) -> Array:
@@ -45,7 +80,7 @@ def kmeans(points: Array, size: int, rng: np.random.Generator, weights: Array | 
         members = (groups == np.arange(centres.shape[1])[:, None]) * weights
         sums = lifted @ members.T
         centres = np.where(sums[-1] > 0, ratio(sums[:-1], sums[-1]), centres)
-    return (np.cumsum(np.bincount(groups) > 0) - 1)[groups]
+    return renumber(groups)
 
 
 def _seed(points: Array, size: int, rng: np.random.Generator, weights: Array) -> Array:

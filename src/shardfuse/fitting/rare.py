@@ -8,6 +8,7 @@ from shardfuse.fitting.em import Run
 from shardfuse.fitting.search import ROUGH, Search
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.mixture import Mixture
+from shardfuse.statistics import renumber
 from shardfuse.table import Array
 
 SURPRISE = 10  # nats below the sample's first percentile
@@ -23,8 +24,7 @@ class Rarities:
 
     def grown(self, mixture: Mixture) -> Run:
         """Return the mixture with further components for the added rows."""
-        groups = self.search.rows.assign(mixture)[: -len(self.births)]
-        groups = np.unique(groups, return_inverse=True)[1]
+        groups = renumber(self.search.rows.assign(mixture)[: -len(self.births)])
         return self.search.settle(np.concatenate([groups, groups.max() + 1 + self.births]), 4)
 
 

@@ -13,7 +13,7 @@ from shardfuse.mixture import Mixture
 from shardfuse.statistics import Statistics, members
 from shardfuse.table import Array
 
-SETTLING = 12  # passes that turn a partition into a mixture
+SETTLING = 10  # passes that turn a partition into a mixture
 ROUGH = 1e-3  # nats per row per pass, for work that only has to rank candidates
 
 
@@ -84,7 +84,7 @@ class Search:
 
 def subsample(rows: Sweep, count: int, rng: np.random.Generator) -> tuple[Sweep, Array]:
     """Return a random `count` of the rows and their positions; all, if that saves little."""
-    if len(rows) < 2 * count:
+    if len(rows) < 1.3 * count:
         return rows, np.arange(len(rows))
     index = np.sort(rng.choice(len(rows), count, replace=False, shuffle=False))
     return rows.of(rows.table.take(index)), index

@@ -17,7 +17,7 @@ from shardfuse.table import Array
 
 LEAST_SAMPLE = 3000
 RESTART_WORK = 2e7  # per pass, shared among the restarts of a small fit
-MOST_RESTARTS = 3
+MOST_RESTARTS = 2
 GROWTH = 8  # from one sample to the next
 
 
@@ -77,23 +77,25 @@ class _Finder:
 
     def _fine_size(self, size: int) -> int:
         fine = detail_size_for(self.rows, size) or oversize(size, 2)
-        return max(size, min(fine, len(self.rows) // max(2 * self.min_rows, 4)))
+        least = max(2 * self.min_rows, 4, self.family.scarcity() // 4)
+        return max(size, min(fine, len(self.rows) // least))
 
     def _sample(self, components: int) -> Search:
-        each = 35 + 5 * self.family.stored_numbers() // len(self.family.columns)
+        each = 20 + 3 * self.family.stored_numbers() // len(self.family.columns)
         sample, self.index = subsample(self.rows, max(LEAST_SAMPLE, each * components), self.rng)
         return Search(sample, self.rng, self.min_rows)
 
     def _best_of(self, search: Search, size: int, restarts: int | None) -> tuple[Run, Run]:
         """Return the best run of `size` components, and the finer one that it was merged from."""
         fine_size = self._fine_size(size)
-        if restarts is None:
-            budget = max(RESTART_WORK, self.rows.work(size) / 4)
-            restarts = int(np.clip(budget / search.rows.work(fine_size), 1, MOST_RESTARTS))
-        attempts = []
-        for _ in range(restarts):
+        budget = max(RESTART_WORK, self.rows.work(size) / 4)
+        affordable = int(np.clip(budget / search.rows.work(fine_size), 1, MOST_RESTARTS))
+        attempts: list[tuple[Run, Run]] = []
+        for _ in range(restarts or affordable):
             fine = search.settle(search.cluster(fine_size))
             attempts.append((search.restore(search.merge(fine, size), size), fine))
+            if restarts is None and attempts[-1][0].iterations <= 3:
+                break  # EM had nothing to do, so the clusters are clear
         return max(attempts, key=lambda pair: _rank(pair[0]))
 
     def _is_telling(self, search: Search, best: Run, fine: Run) -> bool:

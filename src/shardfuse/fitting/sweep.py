@@ -50,9 +50,9 @@ def normalise(densities: Array) -> Array:
     peak = densities.max(0)
     densities -= peak
     # Denormal numbers would slow the matrix products that follow many times over.
-    np.maximum(densities, -60 if densities.dtype == np.float32 else -600, out=densities)
-    np.exp(densities, out=densities)
-    totals = densities.sum(0)
+    least = np.full_like(peak, -60 if densities.dtype == np.float32 else -600)
+    np.exp(np.maximum(densities, least, out=densities), out=densities)
+    totals = np.ones(len(densities), densities.dtype) @ densities
     densities *= 1 / totals
     return np.log(totals, out=totals) + peak
 
@@ -65,7 +65,7 @@ class Sweep:
         self.table, self.family, self.gaps = table, family, gaps
         self.cache_bytes = CACHE_BYTES
         self._kernels: dict[Precision, list[Kernel]] = {}
-        self._layout: Layout | None = None
+        self._layouts: dict[Precision, Layout] = {}
         self._usual = Precision.SINGLE
 
     def __len__(self) -> int:
@@ -204,17 +204,19 @@ class Sweep:
                 factor.kernel(sample, precision, bool(self.gaps[place].any()))
                 for (factor, sample), place in zip(samples, self.family.places, strict=True)
             ]
-        kernels = self._kernels[precision]
+        kernels = [kernel.suited_to(components) for kernel in self._kernels[precision]]
         count = -(-len(self) // min(kernel.chunk_rows(components) for kernel in kernels))
         if self.work(components) > WORTH_THREADS:
             count += count % 2
-        last = self._layout
-        if last and last.precision == precision and count / 2 < len(last.spans) <= 2 * count:
+        last = self._layouts.get(precision)
+        if last and last.kernels == kernels and count / 2 < len(last.spans) <= 2 * count:
             return last
         layout = Layout(precision, kernels, list(self.table.spans(-(-len(self) // count))))
         if keep:
             row_bytes = sum(k.stored for k in kernels) * np.dtype(precision.dtype).itemsize
-            layout.room, self._layout = self.cache_bytes // row_bytes, layout
+            # Passes that need more precision are mostly a few among many that do not.
+            share = 1 if self._layouts.keys() <= {precision} else 4
+            layout.room, self._layouts[precision] = self.cache_bytes // share // row_bytes, layout
         return layout
 
     @np.errstate(all="ignore")

@@ -14,11 +14,11 @@ from shardfuse.fusion.sources import mend, pool
 from shardfuse.fusion.task import Outcome, Task
 from shardfuse.mixture import Mixture
 from shardfuse.progress import report, watching
-from shardfuse.statistics import Statistics, ratio, stack
+from shardfuse.statistics import Statistics, members, ratio, stack
 from shardfuse.table import Array, Table
 
 SEARCH_DRAWS = 8_000
-FINAL_DRAWS = (30_000, 200_000)
+FINAL_DRAWS = (30_000, 120_000)
 FINAL_WORK = 3e7  # per pass; small models get more draws for it
 SEARCH_WORK = 1.2e9  # in all
 
@@ -37,12 +37,17 @@ class Draws:
     ) -> "Draws":
         # The square root gives rare sources more than their share, at little cost to the rest.
         share = np.sqrt(sources.weight)
-        counts = np.maximum(count * share / share.sum(), family.least_draws()).astype(int) // 2 * 2
-        drawn = [family.draws(sources[i : i + 1], n, rng) for i, n in enumerate(counts)]
+        least = family.least_draws()
+        # A few different counts, so that many sources are drawn from at once.
+        level = np.rint(2 * np.log2(np.maximum(count * share / share.sum() / least, 1)))
+        counts = (least * 2 ** (level / 2) / 2).astype(int) * 2
+        alike = members(counts)
+        drawn = [family.draws(sources[some], counts[some[0]], rng) for some in alike]
         rows, weights = map(np.concatenate, zip(*drawn, strict=True))
+        order = np.concatenate(alike)
         table = Table("draws", family.columns, rows, weights=weights / weights.mean())
         sweep = Sweep(table, family, np.zeros(len(family.columns), dtype=bool))
-        return cls(sources, sweep, np.repeat(np.arange(len(sources)), counts))
+        return cls(sources, sweep, np.repeat(order, counts[order]))
 
     def in_rows(self, run: Run) -> Statistics:
         """Return a run's statistics with the counts of the real rows, in place of the draws'."""

@@ -8,9 +8,9 @@ import numpy as np
 from shardfuse.families.product import Product
 from shardfuse.fitting.agglomerate import agglomerate
 from shardfuse.fitting.sweep import normalise
-from shardfuse.fusion.sources import affinities, mend, renumber, steadied
+from shardfuse.fusion.sources import affinities, mend, steadied
 from shardfuse.mixture import Mixture
-from shardfuse.statistics import Statistics, members
+from shardfuse.statistics import Statistics, members, renumber
 from shardfuse.table import Array
 
 ROUNDS = 20

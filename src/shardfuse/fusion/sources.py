@@ -51,10 +51,6 @@ def affinities(target: Mixture, sources: Statistics) -> Array:
     return expected + np.log(np.maximum(target.weights, 1e-300))
 
 
-def renumber(groups: Array) -> Array:
-    return np.unique(groups, return_inverse=True)[1]
-
-
 def gather(family: Product, parts: Iterable[Statistics], limit: int) -> Statistics:
     """Put the parts side by side, merging the most alike so that at most `limit` are left.
 

@@ -1,6 +1,7 @@
 """Score rows under a model, and draw rows from it, a block at a time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ def score_blocks(
     selection = selection_for(model, None, "model" if missing == "drop" else missing, kept)
     done = 0
     for source in sources_of(data):
-        for table in stream_table(source, selection, reading):
+        for table in stream_table(source, selection, replace(reading, hollow_rows=True)):
             results = Scorer(model, table).assignments()
             if flag or missing == "drop":
                 gaps = np.isnan(table.rows())
