@@ -102,6 +102,15 @@ def test_shortcuts_agree_with_plain_float64(name, columns, gaps):
         assert np.abs(relative - np.eye(columns)).max() < error
 
 
+def test_screening_in_single_precision_changes_no_digit():
+    rows = blobs(0, 3000, 30, 6, apart=2)
+    model = shardfuse.fit(rows, components=6, detail=False)
+    rows[:40] = (rows[:40] + rows[40:80]) / 2  # between components
+    rows[40] *= 1e25  # overflows float32
+    densities = textbook_step(model, rows)[0]
+    np.testing.assert_allclose(model.logpdf(rows), densities, rtol=1e-11)
+
+
 def test_many_and_shared_patterns_of_gaps():
     rows, rng = blobs(2, 1200, 8, apart=1), np.random.default_rng(0)
     model = shardfuse.fit(rows, components=2)

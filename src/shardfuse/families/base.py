@@ -126,11 +126,13 @@ class Family(ABC):
             if not domain.holds(parameters[name]).all():
                 raise ShardfuseError(f"every value of {name!r} must be {domain.description}")
 
+    @property
+    def range_is_support(self) -> bool:
+        """Whether values lie in the support as soon as the least and the greatest do."""
+        return not self.support.whole and type(self).outside is Family.outside
+
     def outside(self, x: Array) -> Array | None:
         """Mark the cells that the family cannot hold, if there are any."""
-        extremes = np.array([np.fmin.reduce(x, axis=None), np.fmax.reduce(x, axis=None)])
-        if not self.support.whole and self.support.holds(extremes).all():
-            return None
         bad = ~(self.support.holds(x) | np.isnan(x))
         return bad if bad.any() else None
 

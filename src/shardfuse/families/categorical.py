@@ -52,6 +52,9 @@ class Categorical(NaturalFamily):
     def features(self, x: Array) -> tuple[Array, ...]:
         return (x == np.arange(len(self.labels))[:, None],)
 
+    def feature_sums(self, x: Array) -> tuple[Array, ...]:
+        return (np.bincount(x[0].astype(np.intp), minlength=len(self.labels)),)
+
     def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
         dense = len(self.labels) <= DENSE_LABELS
         return (NaturalKernel if dense else SparseKernel)(self, precision, gaps)

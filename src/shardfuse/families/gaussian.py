@@ -27,10 +27,12 @@ from shardfuse.families.covariance import (
 )
 from shardfuse.families.gaussian_careful import CarefulKernel
 from shardfuse.families.gaussian_gaps import GapKernel
-from shardfuse.families.gaussian_kernels import DiagonalKernel, WhiteningKernel
+from shardfuse.families.gaussian_kernels import DiagonalKernel
 from shardfuse.families.gaussian_mending import mend_columns
+from shardfuse.families.gaussian_whitening import WhiteningKernel
 from shardfuse.families.kernel import Frame, Kernel, Parameters, Precision
 from shardfuse.families.shrinkage import shrink_covariances, smooth_covariances
+from shardfuse.families.split_kernel import SplitKernel
 from shardfuse.limits import MAX_FULL_COLUMNS, MAX_MAGNITUDE
 from shardfuse.statistics import Moments, ratio
 from shardfuse.table import Array
@@ -81,11 +83,13 @@ class Gaussian(Family):
             raise ShardfuseError("every 'covariance' must be symmetric")
 
     def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
-        if gaps:
-            return GapKernel(sample, precision)
-        if precision is Precision.CAREFUL:
-            return CarefulKernel(len(sample), joint=True, gaps=False)
-        return WhiteningKernel(Frame.around(sample), precision)
+        complete: Kernel = CarefulKernel(len(sample), joint=True, gaps=False)
+        if precision is not Precision.CAREFUL:
+            complete = WhiteningKernel(Frame.around(sample), precision)
+        if not gaps:
+            return complete
+        gappy, share = GapKernel(sample, precision), float(np.isnan(sample).any(0).mean())
+        return gappy if share > 0.6 else SplitKernel(complete, gappy, share)
 
     def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
         assert moments.spread is not None

@@ -56,8 +56,8 @@ class CarefulKernel(Kernel):
                 mean[k], spread[k] = _moments(x, share, self.joint)
         return Moments(weight, observed, mean, spread)
 
-    def accumulate_all(self, chunk: Array) -> Moments:
-        return self.accumulate(chunk, None, None)
+    def accumulate_all(self, x: Array) -> Moments:
+        return self.accumulate(self.encode(x), None, None)
 
 
 def _moments(x: Array, share: Array | None, joint: bool) -> tuple[Array, Array]:

@@ -76,7 +76,7 @@ class GapKernel(Kernel):
         self.columns = len(sample)
         self.width = 4 * self.columns
         counts = np.isnan(sample).sum(0)
-        self.rare_cost = float(np.mean(counts**2))
+        self.rare_cost = float(np.sum(counts**2) / max(1, np.count_nonzero(counts)))
 
     def chunk_rows(self, components: int) -> int:
         return int(np.clip(2**20 / (components * (self.columns + self.rare_cost)), 64, 8192))
@@ -91,11 +91,11 @@ class GapKernel(Kernel):
         mean, white, normaliser, risk = whiten_in_frame(parameters, self.frame)
         # An offset is subtracted before anything is squared, so it does far less harm here.
         flatness = (white**2).sum(1) * diagonal(parameters["covariance"]) / self.frame.scale**2
-        risk = max(float(flatness.max()), risk / OFFSET_RELIEF)
+        worst = max(flatness.max(), risk.max() / OFFSET_RELIEF)
         arrays = (mean, white, white.mT @ white, offset - normaliser)
         unit = np.log(self.frame.scale) + LOG_2PI / 2
         return Terms(
-            0.0 if self.careful else risk, tuple(a.astype(self.dtype) for a in (*arrays, unit))
+            0.0 if self.careful else worst, tuple(a.astype(self.dtype) for a in (*arrays, unit))
         )
 
     def log_density(self, terms: Terms, chunk: Chunk) -> tuple[Array, Any]:
@@ -142,9 +142,6 @@ class GapKernel(Kernel):
             places = (starts + entries.ravel()).ravel()
             spread += np.bincount(places, amounts, spread.size).reshape(spread.shape)
         return Moments(weight, observed, origin + shift[:, :, 0].astype(np.float64), spread)
-
-    def accumulate_all(self, chunk: Chunk) -> Moments:
-        return self.accumulate(chunk, np.ones((1, chunk.x.shape[1]), self.dtype), None)
 
     def _start(self, chunk: Chunk, shares: Array, observed: Array) -> Moments:
         """With no parameters yet, a gap gets its column's own mean and variance."""

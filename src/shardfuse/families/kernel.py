@@ -16,6 +16,7 @@ from shardfuse.table import Array
 
 Parameters = dict[str, Array]
 
+SINGLE_RISK = 2e4  # leaves float32 three digits in the worst direction
 LOG_ZERO = -1e250  # stands for log 0 in matrix products, where -inf times 0 would be NaN
 IMPOSSIBLE = -1e200  # a log-density below this came from LOG_ZERO
 
@@ -32,7 +33,7 @@ class Precision(IntEnum):
     @classmethod
     def safe_for(cls, risk: float) -> "Precision":
         """Return the cheapest precision that survives rounding errors amplified by `risk`."""
-        return cls.SINGLE if risk < 2e4 else cls.DOUBLE if risk < 1e6 else cls.CAREFUL
+        return cls.SINGLE if risk < SINGLE_RISK else cls.DOUBLE if risk < 1e6 else cls.CAREFUL
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Terms:
     """Parameters in the form that one kernel computes with."""
 
     risk: float  # by how much rounding errors are amplified in SINGLE and DOUBLE
-    arrays: tuple[Array, ...]
+    arrays: tuple[Any, ...]
     peak: Array | None = None  # (K,): the log-density at the mode, where `leave_out` can use it
 
 
@@ -80,6 +81,7 @@ class Kernel(ABC):
     """A family's arithmetic on one table in one precision. It holds no parameters."""
 
     width: int  # numbers per row that each component is multiplied with
+    alone = False  # no other factor's densities are added to this one's
 
     @property
     def stored(self) -> int:
@@ -92,7 +94,7 @@ class Kernel(ABC):
 
     def chunk_rows(self, components: int) -> int:
         """As many as keep a chunk's work in cache."""
-        return int(np.clip(2**20 // (self.stored + 2 * components), 256, 2**16))
+        return int(np.clip(2**20 // (self.stored + 2 * components), 256, 2**17))
 
     @abstractmethod
     def encode(self, x: Array) -> Any:
@@ -110,9 +112,9 @@ class Kernel(ABC):
     def accumulate(self, chunk: Any, shares: Array, reused: Any) -> Any:
         """Return a value that adds up over chunks. `shares` is (K, rows)."""
 
-    @abstractmethod
-    def accumulate_all(self, chunk: Any) -> Any:
-        """Accumulate for one component that holds every row."""
+    def accumulate_all(self, x: Array) -> Any:
+        """Accumulate, in float64, for one component that holds every row of a raw chunk."""
+        return self.accumulate(self.encode(x), np.ones((1, x.shape[1])), None)
 
     def moments(self, sums: Any) -> Moments:
         return sums

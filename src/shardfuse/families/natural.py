@@ -22,6 +22,16 @@ def safe_log(values: Array) -> Array:
     return np.log(values, out=np.full(values.shape, LOG_ZERO), where=values > 0)
 
 
+@np.errstate(all="ignore")
+def sum_of_logs(x: Array) -> Array:
+    """Sum along rows, with one logarithm for the product of several values where that is safe."""
+    whole = x.shape[1] // 8 * 8
+    factors = x[:, :whole].reshape(len(x), 8, -1)
+    if not whole or not x.min() > 1e-37 or not (products := factors.prod(1)).max() < np.inf:
+        return np.log(x).sum(1)
+    return np.log(products).sum(1) + np.log(x[:, whole:]).sum(1)
+
+
 class FeatureKernel(Kernel):
     """A chunk is its features under a row of ones, and a mask of the gaps if it has any."""
 
@@ -62,9 +72,6 @@ class FeatureKernel(Kernel):
         sums = [part @ shares.T for part in chunk if part is not None]
         return np.concatenate(sums, dtype=np.float64).T
 
-    def accumulate_all(self, chunk: Any) -> Array:
-        return np.concatenate([part.sum(1) for part in chunk if part is not None])[None]
-
     def moments(self, sums: Array) -> Moments:
         weight, totals = sums[:, 0], sums[:, 1 : self.width]
         if not self.gaps:
@@ -85,6 +92,9 @@ class NaturalFamily(Family):
 
     def features(self, x: Array) -> tuple[Array, ...]:
         return (x,)
+
+    def feature_sums(self, x: Array) -> tuple[Array, ...]:
+        return tuple(feature.sum(1) for feature in self.features(x))
 
     def base(self, x: Array) -> Array:
         """Each cell's share of the log base measure."""
@@ -165,6 +175,13 @@ class NaturalKernel(FeatureKernel):
 
     def gaps_in(self, x: Array) -> Array:
         return self.family.gaps_in(x)
+
+    def accumulate_all(self, x: Array) -> Any:
+        if self.gaps:
+            return super().accumulate_all(x)
+        return np.concatenate([[x.shape[1]], *self.family.feature_sums(np.ascontiguousarray(x))])[
+            None
+        ]
 
     def fill(self, x: Array, gaps: Array | None, out: Array) -> None:
         if gaps is not None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardfuse.families.base import POSITIVE, POSITIVE_VALUES, Domain
 from shardfuse.families.kernel import Parameters
-from shardfuse.families.natural import SHARPEST, NaturalFamily
+from shardfuse.families.natural import SHARPEST, NaturalFamily, sum_of_logs
 from shardfuse.limits import MAX_MAGNITUDE
 from shardfuse.statistics import Moments
 from shardfuse.table import Array
@@ -57,6 +57,9 @@ class Gamma(NaturalFamily):
 
     def features(self, x: Array) -> tuple[Array, ...]:
         return x, np.log(x)
+
+    def feature_sums(self, x: Array) -> tuple[Array, ...]:
+        return x.sum(1), sum_of_logs(x)
 
     def natural(self, parameters: Parameters) -> tuple[Array, Array]:
         from scipy.special import gammaln

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardfuse.families.base import POSITIVE, Domain
 from shardfuse.families.kernel import Parameters
-from shardfuse.families.natural import SHARPEST, NaturalFamily
+from shardfuse.families.natural import SHARPEST, NaturalFamily, sum_of_logs
 from shardfuse.families.positive import TINY
 from shardfuse.statistics import Moments
 from shardfuse.table import Array
@@ -73,6 +73,12 @@ class Beta(NaturalFamily):
 
     def features(self, x: Array) -> tuple[Array, ...]:
         return np.log(x), np.log1p(-x)
+
+    def feature_sums(self, x: Array) -> tuple[Array, ...]:
+        rest = sum_of_logs(1 - x)
+        if (rest > -1e-4 * x.shape[1]).any():  # 1 - x has too few digits of so small an x
+            rest = np.log1p(-x).sum(1)
+        return sum_of_logs(x), rest
 
     def natural(self, parameters: Parameters) -> tuple[Array, Array]:
         from scipy.special import betaln

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shardfuse.cores import in_threads
 from shardfuse.families.base import VALUES
-from shardfuse.fitting.survey import conform, count_gaps, outside, refusal
+from shardfuse.fitting.survey import conform, outside, refusal, scan
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.mixture import Fitted
 from shardfuse.table import Array, Table
@@ -18,15 +17,9 @@ class Scorer:
     def __init__(self, model: Fitted, table: Table) -> None:
         self.model, family = model, model.family
         table = conform(table, family)
-        spans = list(table.spans())
-
-        def look(span: slice) -> tuple[Array, Array | None]:
-            rows = table.rows(span)
-            return count_gaps(family, rows), outside(family, rows)
-
         self.gaps = np.zeros(len(family.columns), dtype=int)  # cells in each column
         self._impossible: Array | None = None
-        for span, (gaps, bad) in zip(spans, in_threads(look, spans), strict=True):
+        for span, gaps, bad in scan(table, family):
             self.gaps += gaps
             if bad is not None:
                 if len(absurd := np.argwhere(bad & ~VALUES.holds(table.rows(span)))):

@@ -1,5 +1,6 @@
 """A first look at a table: its gaps, its rounding, and whether a family can hold it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import VALUES, number_text
 from shardfuse.families.product import Product
 from shardfuse.families.registry import suitable_family
-from shardfuse.table import Array, Table, column_key
+from shardfuse.table import BLOCK_CELLS, Array, Table, column_key
 
 STEP_ROWS = 8192
 
@@ -69,24 +70,29 @@ def outside(family: Product, rows: Array) -> Array | None:
     return family.by_column([(np.zeros(x.shape, bool) if b is None else b).T for x, b in parts])
 
 
-@np.errstate(all="ignore")
-def count_gaps(family: Product, rows: Array) -> Array:
-    if not np.isnan(rows.min()):
-        return np.zeros(rows.shape[1], dtype=int)
-    return family.by_column([f.gaps_in(x).sum(1)[None] for f, x in family.parts(rows)])[0]
+def scan(table: Table, family: Product) -> Iterator[tuple[slice, Array, Array | None]]:
+    """Yield each run of rows with its gaps in each column, and the cells outside the support."""
+    ranges = all(factor.range_is_support for factor in family.factors)
+
+    @np.errstate(all="ignore")
+    def look(span: slice) -> tuple[slice, Array, Array | None]:
+        rows, gaps = table.rows(span), np.zeros(len(family.columns), dtype=int)
+        extremes = np.array([rows.min(), rows.max()])
+        if np.isnan(extremes[0]):
+            gaps = family.by_column([f.gaps_in(x).sum(1)[None] for f, x in family.parts(rows)])[0]
+            extremes = np.array([np.fmin.reduce(rows, axis=None), np.fmax.reduce(rows, axis=None)])
+        if ranges and all(factor.support.holds(extremes).all() for factor in family.factors):
+            return span, gaps, None
+        return span, gaps, outside(family, rows)
+
+    return in_threads(look, list(table.spans(max(1, 2 * BLOCK_CELLS // table.source.shape[1]))))
 
 
 def inspect(table: Table, family: Product) -> Array:
     """Return the gaps in each column. Refuse values outside the family's support."""
-
-    def look(span: slice) -> tuple[Array, Array | None]:
-        rows = table.rows(span)
-        return count_gaps(family, rows), outside(family, rows)
-
     gaps, faults = np.zeros((2, len(table.columns)), dtype=int)
     first: tuple[int, int] | None = None
-    spans = list(table.spans())
-    for span, (count, bad) in zip(spans, in_threads(look, spans), strict=True):
+    for span, count, bad in scan(table, family):
         gaps += count
         if bad is not None:
             faults += bad.sum(0)

@@ -127,9 +127,10 @@ class Sweep:
             layout = self._lay_out(precision, size, keep=single)
 
             def visit(span: slice, layout: Layout = layout) -> list[Any]:
-                chunks = self._chunks(layout, span)
                 if plain:
-                    return [0, *map(lambda k, c: k.accumulate_all(c), layout.kernels, chunks)]
+                    parts = zip(layout.kernels, self._parts(span), strict=True)
+                    return [0, *(kernel.accumulate_all(x) for kernel, (_, x) in parts)]
+                chunks = self._chunks(layout, span)
                 members = groups[..., span]
                 shares = members if members.ndim == 2 else members == np.arange(size)[:, None]
                 shares = shares.astype(layout.precision.dtype)
@@ -204,6 +205,7 @@ class Sweep:
                 factor.kernel(sample, precision, bool(self.gaps[place].any()))
                 for (factor, sample), place in zip(samples, self.family.places, strict=True)
             ]
+            self._kernels[precision][0].alone = len(self.family.factors) == 1
         kernels = [kernel.suited_to(components) for kernel in self._kernels[precision]]
         count = -(-len(self) // min(kernel.chunk_rows(components) for kernel in kernels))
         if self.work(components) > WORTH_THREADS:
