@@ -39,7 +39,7 @@ class WhiteningKernel(Kernel):
         return QuadraticKernel(self.frame, self.precision)
 
     def chunk_rows(self, components: int) -> int:
-        return 4096 if self.width <= 256 else 1024
+        return int(np.clip(2**19 // self.width, 512, 8192))
 
     def encode(self, x: Array) -> Array:
         placed = np.empty((self.width, x.shape[1]), self.dtype)
@@ -53,18 +53,18 @@ class WhiteningKernel(Kernel):
         bands = [affine[:, a:b, : b + 1].copy() for a, b in pairwise(self.edges)]
         # Rows are whitened before anything is squared, so densities feel only the risk's root.
         # Sums of squares feel all of it, and are taken in float64 where it is high.
-        arrays = (bands, [band.astype(np.float32) for band in bands], risks >= SINGLE_RISK)
+        arrays = (affine, bands, [band.astype(np.float32) for band in bands], risks >= SINGLE_RISK)
         return Terms(float(np.sqrt(risks.max())), arrays, offset - normaliser)
 
     def log_density(self, terms: Terms, chunk: Array) -> tuple[Array, Array]:
         assert terms.peak is not None
-        exact, rough, flat = terms.arrays
+        affine, exact, rough, flat = terms.arrays
         if self.precision is Precision.SINGLE:
             return self._densities(terms.peak, rough, chunk), flat
         if self.alone and terms.risk < SINGLE_RISK and len(flat) > 3:
             probe = self._densities(terms.peak, rough, chunk[:, :PROBE_ROWS].astype(np.float32))
             if _contending(probe).mean() < 0.3:
-                return self._screened(terms.peak, exact, rough, chunk), flat
+                return self._screened(terms.peak, affine, rough, chunk), flat
         return self._densities(terms.peak, exact, chunk), flat
 
     def _densities(self, peak: Array, bands: list[Array], chunk: Array) -> Array:
@@ -77,13 +77,13 @@ class WhiteningKernel(Kernel):
                 densities[some] -= np.einsum("kjn,kjn->kn", white, white)
         return densities
 
-    def _screened(self, peak: Array, exact: list[Array], rough: list[Array], chunk: Array) -> Array:
+    def _screened(self, peak: Array, affine: Array, rough: list[Array], chunk: Array) -> Array:
         """Score every pair in float32, and again in float64 only where the result counts."""
         densities = self._densities(peak, rough, chunk.astype(np.float32)).astype(np.float64)
         for k, mask in enumerate(_contending(densities)):
             if len(rows := np.flatnonzero(mask)):
-                own = [band[k : k + 1] for band in exact]
-                densities[k, rows] = self._densities(peak[k : k + 1], own, chunk.take(rows, 1))[0]
+                white = affine[k] @ chunk.take(rows, axis=1)
+                densities[k, rows] = peak[k] - np.einsum("jn,jn->n", white, white)
         return densities
 
     def accumulate(self, chunk: Array, shares: Array, reused: Any) -> Array:

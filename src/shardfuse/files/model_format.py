@@ -115,9 +115,7 @@ def from_document(document: Any, name: str | None) -> Fitted:
     record = _record(document, len(weights))
     statistics, detail = (_statistics(document, key, model) for key in ("statistics", "detail"))
     if document.get("checksum", checksum) != checksum:
-        warn(
-            f"{name or 'a model'} was edited, so only its parameters count, and not its stored statistics"
-        )
+        warn(f"{name or 'a model'} was edited, so its stored statistics are ignored")
         return replace(
             model, record=replace(record, asked=None, loglik=None, start=None, slots=None)
         )
