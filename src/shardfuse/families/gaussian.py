@@ -109,13 +109,18 @@ class Gaussian(Family):
         if paired:
             shift = (white @ (moments.mean - parameters["mean"])[:, :, None])[:, :, 0]
             return -(np.vecdot(spread, precision) + np.vecdot(shift, shift)) / 2 - normaliser
-        distance = spread @ precision.T
-        together = max(1, 2**18 // moments.mean.size)
+        distance = precision @ spread.T
+        origin = parameters["mean"][0]
+        offsets = white @ (parameters["mean"] - origin)[:, :, None]
+        affine = np.concatenate([-offsets, white], axis=2)
+        means = np.vstack([np.ones(len(spread)), (moments.mean - origin).T])
+        together = max(1, 2**17 // means.size)
         for first in range(0, len(white), together):
-            some = slice(first, first + together)
-            shift = (moments.mean - parameters["mean"][some, None]) @ white[some].mT
-            distance[:, some] += np.einsum("ksj,ksj->sk", shift, shift)
-        return -distance / 2 - normaliser
+            some = affine[first : first + together]
+            shift = (some.reshape(-1, len(means)) @ means).reshape(len(some), -1, len(spread))
+            distance[first : first + together] += np.einsum("kjs,kjs->ks", shift, shift)
+        distance *= -0.5
+        return np.subtract(distance, normaliser[:, None], out=distance).T
 
     def best_loglik(self, moments: Moments, step: Array) -> Array:
         """A ridge stands in for the floor: it ranks merges alike, for one factorisation."""

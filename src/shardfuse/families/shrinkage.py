@@ -26,7 +26,7 @@ def _pooled_basis(moments: Moments, rows: Array) -> tuple[Array, Array]:
     vectors = np.eye(len(unit))[:, varying] @ axes
     if len(varying) > max(1, rows.sum() / 50):  # then even the pooled covariance is noisy, or flat
         values = _unscatter(values, FREE_SHARE * (rows.sum() - len(rows)))
-    real = values > 1e-10 * values.max(initial=1)
+    real = values > 1e-13 * values.max(initial=1)
     vectors, roots = vectors[:, real], np.sqrt(values[real])
     return vectors / roots * inverse[:, None], vectors * roots * unit[:, None]
 

@@ -42,7 +42,7 @@ def agglomerate(family: Product, statistics: Statistics, size: int) -> Array:
         first, second = _candidates(family, statistics)
         cost = merge_costs(family, statistics, first, second)
         order = np.argsort(cost, kind="stable")
-        wanted = max(1, min(count // PACE, (count - size) // 2))
+        wanted = max(1, min(count // PACE, (count - size) // (1 if size > 64 else 2)))
         free, chosen = np.ones(count, dtype=bool), list[int]()
         for pair in order[: 3 * wanted]:
             if len(chosen) < wanted and free[first[pair]] and free[second[pair]]:
@@ -61,11 +61,12 @@ def _candidates(family: Product, statistics: Statistics) -> tuple[Array, Array]:
     if count**2 * family.stored_numbers() < 2**19 or count <= 2 * NEIGHBOURS:
         return np.triu_indices(count, 1)
     apart = np.log1p(divergences(family, statistics))
+    apart = apart + apart.T
     np.fill_diagonal(apart, np.inf)
     weight = statistics.weight
     paired = 1 / (1 / weight[:, None] + 1 / weight)
     near = np.zeros((count, count), dtype=bool)
-    for guess in (apart + apart.T, paired * (apart + apart.T)):
-        np.put_along_axis(near, np.argsort(guess, axis=1)[:, :NEIGHBOURS], True, axis=1)
+    for guess in (apart, paired * apart):
+        np.put_along_axis(near, guess.argpartition(NEIGHBOURS)[:, :NEIGHBOURS], True, axis=1)
     first, second = np.nonzero(np.triu(near | near.T, 1))
     return first, second

@@ -152,8 +152,7 @@ def _detail(rows: Sweep, fine: Mixture, run: Run, min_rows: int) -> Statistics |
         return None
     step = rows.step(fine, single=rows.work(fine.components) > WORTH_SINGLE, again=False)
     detail, _ = fold(rows.family, step.statistics, min_rows)
-    scarce = rows.scarce(fine.components)
-    return detail if len(detail) > size and (scarce or step.loglik > run.loglik) else None
+    return detail if len(detail) > size and step.loglik > run.loglik else None
 
 
 def _warn_about(name: str, run: Run, asked: Size, options: FitOptions) -> None:

@@ -10,6 +10,7 @@ from shardfuse.table import Array
 LLOYD_ROUNDS = 8
 MANY = 24  # columns from which it pays to learn which of them matter
 NEIGHBOURS = 3
+THIN = 1e-3  # variance, of standardised columns
 HORIZON = 5.0  # standard deviations within which the sphere is about flat
 
 
@@ -25,6 +26,8 @@ def embed(family: Product, rows: Array) -> Array:
         [2 * np.nan_to_num(p) if f.labelled else _standard(p) for f, p in parts]
     )
     points -= np.clip(points, -5, 5).mean(1, keepdims=True)
+    if 1 < len(points) <= min(200, len(rows) / 4):
+        points = _with_thin_directions(points)
     if len(family.columns) >= MANY and len(rows) >= 10 * NEIGHBOURS:
         points *= _relevance(points[:, :: max(1, len(rows) // 500)])
     return _on_sphere(points)
@@ -38,6 +41,17 @@ def _standard(points: Array) -> Array:
     cap = 3 * np.where(usual > 0, usual, sizes[:, -1:])
     deviation = np.minimum(sizes, cap).mean(1, keepdims=True) * np.sqrt(np.pi / 2)
     return ratio(np.clip(points, -1e6 * deviation, 1e6 * deviation), deviation)
+
+
+def _with_thin_directions(points: Array) -> Array:
+    """Stretch what tells nearly collinear columns apart, which would otherwise go unseen."""
+    some = points[:, :: max(1, points.shape[1] // 1000)]
+    values, vectors = np.linalg.eigh(np.cov(some))
+    thin = (values < THIN) & (values > 1e-13 * values[-1])
+    if not thin.any():
+        return points
+    along = vectors[:, thin].T @ (points - some.mean(1, keepdims=True))
+    return points + (vectors[:, thin] / np.sqrt(values[thin])) @ along
 
 
 def _on_sphere(points: Array) -> Array:

@@ -77,10 +77,12 @@ class Task:
         return [model.own_statistics() for model in enough[:8]]
 
     def _gather(self, part: Callable[[Fitted], Statistics]) -> Statistics:
-        largest = max(len(part(model)) for model in self.models[:100])
-        largest = max(largest, 0 if self.size == "auto" else self.size)
+        parts = list(map(part, self.models))
         limit = min(MOST_SOURCES, SOURCE_NUMBERS // self.family.stored_numbers())
-        return gather(self.family, map(part, self.models), max(limit, 3 * largest))
+        if sum(map(len, parts)) > 4 * limit:  # every source is compared with every one that is kept
+            limit //= 3
+        largest = max(*map(len, parts), 0 if self.size == "auto" else self.size)
+        return gather(self.family, parts, max(limit, 3 * largest))
 
 
 @dataclass(frozen=True)
