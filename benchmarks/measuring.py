@@ -3,10 +3,10 @@
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import psutil
+from threading import Event, Thread
 
 SHARDFUSE = str(Path(sys.executable).with_name("shardfuse"))
 
@@ -46,16 +46,24 @@ class Usage:
 
 
 def watch(folder, *words):
-    """Run a command as `run` does, sampling its memory."""
-    start, resident, private = time.perf_counter(), 0, 0
-    with psutil.Popen(_command(words), cwd=folder, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            memory = process.memory_info()
-            resident, private = max(resident, memory.rss), max(private, memory.rss - memory.shared)
-            time.sleep(0.005)
+    """Run a command as `run` does, sampling its memory. Linux only."""
+    peaks = {"VmHWM": 0, "RssAnon": 0}
+
+    def sample():
+        # Seldom, since a third busy thread on two cores would slow BLAS a great deal.
+        while not finished.wait(0.05):
+            with suppress(OSError):
+                for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
+                    if (key := line.split(":")[0]) in peaks:
+                        peaks[key] = max(peaks[key], int(line.split()[1]) * 1.024e-3)
+
+    start, finished = time.perf_counter(), Event()
+    with subprocess.Popen(_command(words), cwd=folder, stdout=subprocess.DEVNULL) as process:
+        Thread(target=sample).start()
+    finished.set()
     if process.returncode:
         raise RuntimeError(f"{words} failed")
-    return Usage(time.perf_counter() - start, resident / 1e6, private / 1e6)
+    return Usage(time.perf_counter() - start, *peaks.values())
 
 
 def _command(words):

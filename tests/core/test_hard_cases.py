@@ -106,6 +106,16 @@ def test_a_column_with_too_few_values_is_not_given_away(rng):
     assert model.unseen().tolist() == [False, True]
 
 
+@pytest.mark.parametrize("family", ["gaussian", "gaussian:covariance=diag", "gamma"])
+def test_a_components_only_value_in_a_column_is_not_given_away(rng, family):
+    rows = rng.normal(10, 1, (200, 2)) + np.repeat([[0, 0], [40, 0]], 100, axis=0)
+    rows[100:, 1] = np.r_[12.345, np.full(99, np.nan)]
+    model = fit(rows, family, 2)
+    for statistics in (model.statistics, model.finest_statistics()):
+        assert np.abs(statistics.blocks[0].mean[:, 1] - 12.345).min() > 1e-3
+    assert model.family.describe(model.parameters)[1][:, 1].min() > 0.5
+
+
 @pytest.mark.parametrize("size", [1, "auto"])
 def test_rank(rng, size, tmp_path):
     for rows in (rng.normal(size=(4, 20)), np.outer(rng.normal(size=200), [1, 2])):

@@ -192,6 +192,14 @@ class Family(ABC):
         """Give components what the others know about columns that they hardly saw."""
         return moments.blended(trusted_share(moments, rows, alike))
 
+    def conceal(self, moments: Moments, rare: Array) -> Moments:
+        """Pass the `rare` (K, columns) cells to the component that saw most of their column."""
+        moved = replace(moments, observed=moments.observed * rare).total()
+        hosts = moments.observed.argmax(0) == np.arange(len(rare))[:, None]
+        guests = replace(moved[np.zeros(len(rare), dtype=int)], observed=moved.observed * hosts)
+        kept = replace(moments, observed=moments.observed * ~rare)
+        return replace(kept + guests, weight=moments.weight).blended(~rare)
+
     def average(self, stacked: Parameters, shares: Array) -> Parameters:
         """Average (models, K, ...) parameters over the first axis; `shares` is (models, K)."""
         shares = ratio(shares, shares.sum(0))

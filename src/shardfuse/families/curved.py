@@ -122,6 +122,9 @@ class Curved(Family):
     def mend(self, moments: Moments, rows: Array, alike: bool) -> Moments:
         return self.parent.mend(moments, rows, alike)
 
+    def conceal(self, moments: Moments, rare: Array) -> Moments:
+        return self.parent.conceal(moments, rare)
+
     def least_draws(self) -> int:
         return self.parent.least_draws()
 

@@ -165,6 +165,11 @@ class Gaussian(Family):
         share = trusted_share(moments, rows, alike)
         return mend_columns(moments, share) if moments.joint else moments.blended(share)
 
+    def conceal(self, moments: Moments, rare: Array) -> Moments:
+        if not moments.joint:
+            return super().conceal(moments, rare)
+        return replace(mend_columns(moments, 1.0 - rare), observed=moments.observed * ~rare)
+
     def draws(self, some: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Antithetic draws, transformed to have exactly each component's mean and covariance."""
         assert some.spread is not None

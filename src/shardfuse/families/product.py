@@ -117,6 +117,18 @@ class Product:
         blocks = tuple(f.mend(m, statistics.lines, alike) for f, m, _ in self.blocks(statistics))
         return replace(statistics, blocks=blocks)
 
+    def conceal(self, statistics: Statistics, min_rows: float) -> Statistics:
+        """Let no component give away a column that it saw in fewer than `min_rows` lines."""
+        blocks = []
+        for factor, moments, _ in self.blocks(statistics):
+            sightings = moments.seen * statistics.lines[:, None]
+            rare = (
+                (sightings > 0.01) & (sightings < min_rows * (1 - 1e-6)) & (moments.seen < 1 - 1e-6)
+            )
+            rare[moments.observed.argmax(0), np.arange(rare.shape[1])] = False
+            blocks.append(factor.conceal(moments, rare) if rare.any() else moments)
+        return replace(statistics, blocks=tuple(blocks))
+
     def observed(self, statistics: Statistics) -> Array:
         """The weight of rows without a gap, (K, columns)."""
         return self.by_column([block.observed for block in statistics.blocks])

@@ -10,7 +10,7 @@ import numpy as np
 from shardfuse.errors import ShardfuseError
 from shardfuse.table import Array
 
-MEMORY_BYTES = 64 * 2**20
+MEMORY_BYTES = 16 * 2**20
 
 
 def scratch_file(stack: ExitStack) -> IO[bytes]:

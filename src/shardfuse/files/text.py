@@ -163,7 +163,7 @@ class TextSource(Source):
                 column_names=[str(i) for i in range(len(self.names))],
             ),
             csv.ParseOptions(
-                delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=False
+                delimiter=self.delimiter, newlines_in_values=b'"' in data, ignore_empty_lines=False
             ),
             csv.ConvertOptions(
                 column_types={str(i): kind for i, kind in types.items()},

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from shardfuse.families.product import Product
-from shardfuse.fitting.sweep import Step
+from shardfuse.fitting.sweep import Step, Sweep
 from shardfuse.mixture import Mixture
 from shardfuse.progress import report
 from shardfuse.statistics import Statistics
@@ -40,6 +40,13 @@ class Run:
     iterations: int
     converged: bool
     slots: Array  # which of the start's components are left
+
+
+def default_tol(rows: Sweep, components: int) -> float:
+    """Stop where a pass gains little beside the noise in the estimate, and beside its own cost."""
+    noise, work = rows.family.free_parameters(components) / len(rows), rows.work(components)
+    tol = np.clip(max(2e-2 * noise, 4e-13 * work), 1e-5, 3e-3)
+    return float(min(tol, max(1e-7, 2e-11 * work)))  # cheap passes may as well go on
 
 
 def fold(family: Product, statistics: Statistics, min_rows: float) -> tuple[Statistics, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from shardfuse.errors import ShardfuseError, UsageError, check_least, warn
 from shardfuse.families.product import Product
 from shardfuse.fitting.detail import detail_size_for
-from shardfuse.fitting.em import Run, Schedule, em, fold
+from shardfuse.fitting.em import Run, Schedule, default_tol, em, fold
 from shardfuse.fitting.start import Start, find_start
 from shardfuse.fitting.survey import conform, inspect, measure_steps
 from shardfuse.fitting.sweep import Sweep
@@ -89,16 +89,16 @@ def fit_table(table: Table, family: Product, options: FitOptions) -> Fitted:
     elif asked != 1:
         start = find_start(rows, asked, options.restarts, options.min_rows, options.seed)
     run = _converge(rows, None if start is None else start.mixture, options)
-    mixture, size = run.mixture, run.mixture.components
-    if options.init is None and size > 1:
-        mixture = Mixture.estimate(family, family.shrink(run.statistics))
+    statistics = family.conceal(run.statistics, options.min_rows)
+    shrink = options.init is None and len(statistics) > 1
+    mixture = Mixture.estimate(family, family.shrink(statistics) if shrink else statistics)
     _warn_about(table.name, run, asked, options)
 
     stepped = options.init is not None and options.max_iter == 1
     record = Record(
         method="fit",
         asked=asked,
-        loglik=_training_loglik(rows, mixture, run.statistics),
+        loglik=_training_loglik(rows, mixture, statistics),
         iterations=run.iterations,
         converged=run.converged,
         slots=tuple(run.slots.tolist()) if stepped else None,
@@ -108,14 +108,8 @@ def fit_table(table: Table, family: Product, options: FitOptions) -> Fitted:
     if options.detail and start is not None and start.fine is not None:
         detail = _detail(rows, start.fine, run, options.min_rows)
     return Fitted(
-        family, mixture.weights, mixture.parameters, rows.weight, (), run.statistics, detail, record
+        family, mixture.weights, mixture.parameters, rows.weight, (), statistics, detail, record
     )
-
-
-def default_tol(family: Product, components: int, rows: float, work: float) -> float:
-    """Stop where a pass gains little beside the noise in the estimate, or later if it is cheap."""
-    noise = family.free_parameters(components) / rows
-    return float(min(np.clip(5e-3 * noise, 1e-5, 1e-3), max(1e-7, 2e-11 * work)))
 
 
 def _converge(rows: Sweep, start: Mixture | None, options: FitOptions) -> Run:
@@ -128,7 +122,7 @@ def _converge(rows: Sweep, start: Mixture | None, options: FitOptions) -> Run:
         if not any(block.joint and rows.gaps[place].any() for block, place in pairs):
             return Run(start, statistics, np.nan, 1, True, np.zeros(1, dtype=int))
     work = rows.work(start.components)
-    tol = 1e-12 if alone else default_tol(family, start.components, len(rows), work)
+    tol = 1e-12 if alone else default_tol(rows, start.components)
     tol = tol if options.tol is None else options.tol
     # From a given start, a user may well compare each step with another program's.
     single = not alone and not 0 < tol < 1e-6 and work > (1e6 if options.init is None else 2.5e7)
@@ -152,15 +146,17 @@ def _detail(rows: Sweep, fine: Mixture, run: Run, min_rows: int) -> Statistics |
         return None
     step = rows.step(fine, single=rows.work(fine.components) > WORTH_SINGLE, again=False)
     detail, _ = fold(rows.family, step.statistics, min_rows)
-    return detail if len(detail) > size and step.loglik > run.loglik else None
+    if len(detail) <= size or step.loglik <= run.loglik:
+        return None
+    return rows.family.conceal(detail, min_rows)
 
 
 def _warn_about(name: str, run: Run, asked: Size, options: FitOptions) -> None:
     family, size = run.mixture.family, run.mixture.components
     if asked != "auto" and size < asked and options.max_iter != 1:
         warn(
-            f"{name}: fitted {size} component(s), not {asked}: the rows hold no more that are "
-            f"distinct and have --min-rows {options.min_rows} each"
+            f"{name}: fitted {size} component(s), not {asked}: the others found no distinct rows, "
+            f"or fewer than --min-rows {options.min_rows}"
         )
     if not run.converged and options.max_iter is None and options.tol is None:
         warn(f"{name}: EM had not settled after {MAX_ITER} iterations; raise --max-iter")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardfuse.fitting.em import Run
-from shardfuse.fitting.search import ROUGH, Search
+from shardfuse.fitting.search import ROUGH, Search, subsample
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.mixture import Mixture
 from shardfuse.statistics import renumber
@@ -30,8 +30,12 @@ class Rarities:
 
 def find_rarities(rows: Sweep, search: Search, index: Array, mixture: Mixture) -> Rarities | None:
     """Score all rows under a mixture that was fitted to the sample at `index`."""
-    sampled = np.concatenate(list(search.rows.posteriors(mixture, lambda d, *_: d, True)))
-    bar = np.sort(sampled)[len(sampled) // 100] - SURPRISE
+    fresh, _ = subsample(rows, 2000, search.rng)  # the fitted rows themselves score too well
+    sampled, usual = (
+        np.concatenate(list(some.posteriors(mixture, lambda densities, *_: densities, True)))
+        for some in (search.rows, fresh)
+    )
+    bar = np.sort(usual)[len(usual) // 100] - SURPRISE
 
     def poorly_explained(densities: Array, _: Array, span: slice) -> tuple[Array, float]:
         found = np.flatnonzero(densities < bar)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardfuse.fitting.detail import detail_size_for, oversize
-from shardfuse.fitting.em import Run, Schedule, em
+from shardfuse.fitting.em import Run, default_tol
 from shardfuse.fitting.rare import Rarities, find_rarities
-from shardfuse.fitting.search import ROUGH, Search, subsample
+from shardfuse.fitting.search import Search, subsample
 from shardfuse.fitting.sizing import LARGEST_AUTO, choose_size, descend
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.limits import MAX_PARAMETERS
@@ -100,8 +100,10 @@ class _Finder:
 
     def _is_telling(self, search: Search, best: Run, fine: Run) -> bool:
         """Whether the finer mixture may know something, and so is worth a pass over all rows."""
-        if search.rows is self.rows or search.scarce(fine.mixture.components):
+        if search.rows is self.rows:
             return True
+        if search.scarce(fine.mixture.components):  # then its score is a held-out one
+            return fine.loglik > best.loglik
         spare = self.family.free_parameters(fine.mixture.components - best.mixture.components + 1)
         return fine.loglik - best.loglik > spare / len(search.rows)
 
@@ -112,15 +114,20 @@ class _Finder:
 
     def _finish(self, search: Search, best: Run, fine: Run | None, rare: Rarities | None) -> Start:
         """Do most of the converging on ever larger samples, where passes are cheap."""
-        mixture, count = best.mixture, GROWTH * len(search.rows)
+        size, count = best.mixture.components, GROWTH * len(search.rows)
         while 3 * count < len(self.rows) and count * len(self.family.columns) < 2**23:
-            if count * mixture.weights.min() > 30 + 10 * self.family.scarcity():
-                sample, _ = subsample(self.rows, count, self.rng)
-                mixture = em(sample, mixture, Schedule(40, ROUGH / 30, self.min_rows)).mixture
+            if (
+                rare is None
+                or count * best.mixture.weights.min() > 30 + 10 * self.family.scarcity()
+            ):
+                larger = replace(search, rows=subsample(self.rows, count, self.rng)[0])
+                best = larger.restore(search.without_flukes(best), size)
+                best = larger.improve(best.statistics, 60, default_tol(larger.rows, size))
+                best, search = larger.restore(larger.without_flukes(best), size), larger
             count *= GROWTH
         if fine is not None and rare is not None:
             fine = rare.search.merge(rare.grown(fine.mixture), fine.mixture.components, 2)
-        return Start(mixture, None if fine is None else fine.mixture)
+        return Start(best.mixture, None if fine is None else fine.mixture)
 
 
 def _rank(run: Run) -> tuple[int, float]:
