@@ -57,6 +57,8 @@ def whole_fit(settings):
             gain = shardfuse.load(folder / "rows.json").logpdf(test).mean()
             gain -= pickle.loads((folder / "theirs.pickle").read_bytes()).score(test)
             trials.append((ours.seconds, theirs.seconds, gain, ours.resident, theirs.resident))
+            if sum(trial[1] for trial in trials) > settings.limit:
+                break
         ours, theirs, gain, *memory = np.mean(trials, axis=0).tolist()
         auto = watch(folder, "fit", "rows.npy").seconds
         size = shardfuse.load(folder / "rows.json").components

@@ -12,7 +12,7 @@ from benchmarks.contenders import CONTENDERS
 from benchmarks.measuring import header, row, side_by_side
 
 SHORT, LONG = 2, 6
-ROUNDS, PATIENCE = 5, 5  # a contender sits out further rounds once it has used this many seconds
+ROUNDS, PATIENCE = 5, 3  # a contender sits out further rounds once it has used this many seconds
 AGREEMENT = 1e-3  # nats per row; the float32 peers get no closer
 
 _ready = {}
@@ -44,7 +44,7 @@ class Lane:
     def race(self):
         # gmmx compiles in its first round, so everyone who is quick enough gets a second.
         spent = sum(self.short + self.long)
-        if self.failure or spent > (PATIENCE if len(self.long) > 1 else 4 * PATIENCE):
+        if self.failure or spent > (PATIENCE if len(self.long) > 1 else 2 * PATIENCE):
             return
         for count, times in ((SHORT, self.short), (LONG, self.long)):
             if result := self._call(_time, count, count == LONG and self.loglik is None):
@@ -101,7 +101,7 @@ def gemm_peak():
 def gaussians(settings):
     lanes, peak, gains = [Lane(name, settings) for name in CONTENDERS], gemm_peak(), []
     plan = [(kind, w) for kind in ("full", "diag") for w in workloads.large(settings.data)]
-    plan += [(kind, workloads.synthetic(200_000, 64, 256)) for kind in ("diag", "full")]
+    plan += [("diag", workloads.synthetic(200_000, 64, 256))]
     header("Workload", *CONTENDERS, "x fastest peer", "Of GEMM peak")
     for kind, workload in plan:
         if settings.only not in (name := f"{kind} {workload.name}"):
@@ -113,7 +113,7 @@ def gaussians(settings):
         # One product with the quadratic features for each of the two steps.
         flops = 4 * len(rows) * start.family.free_parameters(start.components)
         row(name, *results, fastest / results[0], f"{flops / results[0] / peak:.0%}")
-        if kind == "full" and isinstance(results[1], float) and workload.size < 256:
+        if kind == "full" and isinstance(results[1], float):
             gains.append(results[1] / results[0])
     for lane in lanes:
         lane.close()

@@ -147,6 +147,17 @@ def test_a_sparse_column_counts_only_where_it_was_seen():
     assert_same_model(combine([fit(rows, "gaussian") for rows in shards]), central, rtol=0.01)
 
 
+def test_a_column_seen_only_at_its_high_values_keeps_its_mean():
+    shards = [blobs(seed, 3000, 2, 2) for seed in range(3)]
+    for rows in shards:
+        rows[:, 1] = rows[:, 0] + np.random.default_rng(0).normal(0, 0.3, len(rows))
+    mean = np.vstack(shards)[:, 1].mean()
+    for rows in shards:
+        rows[rows[:, 0] < np.quantile(rows[:, 0], 0.7), 1] = np.nan
+    model = combine([fit(rows, components=3) for rows in shards])
+    assert model.weights @ model.parameters["mean"][:, 1] == pytest.approx(mean, abs=0.3)
+
+
 def test_forty_percent_of_bad_shards_are_dropped():
     good = [fit(blobs(seed, 100 + 300 * (seed % 2)), "gmm", 3, name="good") for seed in range(6)]
     bad = [fit(blobs(seed, 400) * [1.8, 1, 1] + 32, "gmm", 3, name="bad") for seed in range(4)]

@@ -77,7 +77,7 @@ class Gamma(NaturalFamily):
         from scipy.special import digamma, zeta
 
         mean, mean_log = np.split(mean, 2, axis=1)
-        mean = np.where(mean > 0, mean, 1.0)
+        mean = np.where(mean > 0, np.maximum(mean, 0 if step is None else step / 1e6), 1.0)
         gap = np.maximum(np.log(mean) - mean_log, 0.1 / SHARPEST)
         # Minka's start and his Newton step on 1 / shape, for log(shape) - digamma(shape) = gap.
         shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)

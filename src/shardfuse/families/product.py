@@ -121,10 +121,8 @@ class Product:
         """Let no component give away a column that it saw in fewer than `min_rows` lines."""
         blocks = []
         for factor, moments, _ in self.blocks(statistics):
-            sightings = moments.seen * statistics.lines[:, None]
-            rare = (
-                (sightings > 0.01) & (sightings < min_rows * (1 - 1e-6)) & (moments.seen < 1 - 1e-6)
-            )
+            few = moments.seen * statistics.lines[:, None] < min_rows * (1 - 1e-6)
+            rare = few & (moments.seen < 1 - 1e-6) & moments.observed.any(0)
             rare[moments.observed.argmax(0), np.arange(rare.shape[1])] = False
             blocks.append(factor.conceal(moments, rare) if rare.any() else moments)
         return replace(statistics, blocks=tuple(blocks))

@@ -37,7 +37,7 @@ def solve_dirichlet(mean_log: Array, step: Array | None) -> Array:
         change = np.where(sharp, 0, (gradient + shared) * inverse / alpha)
         largest = np.abs(change).max(-1, keepdims=True)
         alpha = alpha * (1 + change / np.maximum(1, 2 * largest))
-        if (largest < 1e-11 + 1e-14 * total).all():
+        if (largest < 1e-7 + 1e-14 * total).all():  # the next step would be its square
             break
     total = alpha.sum(-1, keepdims=True)
     limit = np.full_like(total, SHARPEST)

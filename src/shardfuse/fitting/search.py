@@ -1,6 +1,7 @@
 """Finding a good optimum: fit too many components to a sample, then merge the spare ones away."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -29,6 +30,11 @@ class Search:
     def scarce(self, size: int) -> bool:
         return self.held_out and self.rows.scarce(size)
 
+    @cached_property
+    def overall(self) -> Statistics:
+        start = Mixture.estimate(self.rows.family, self.rows.summarize())
+        return em(self.rows, start, Schedule(60, ROUGH / 10)).statistics
+
     def improve(self, start: Statistics, passes: int, tol: float = ROUGH) -> Run:
         """Run EM from these statistics."""
         family = self.rows.family
@@ -41,6 +47,11 @@ class Search:
     def settle(self, groups: Array, passes: int = SETTLING) -> Run:
         """Run EM from a partition of the rows."""
         size = int(groups.max()) + 1
+        if self.rows.gaps.any():
+            # EM forgets a crude filling very slowly, so begin with one Gaussian's regressions.
+            copies = Mixture.estimate(self.rows.family, self.overall[np.zeros(size, dtype=int)])
+            start = self.rows.step(copies, single=True, groups=groups).statistics
+            return self.improve(self.rows.family.smooth(start)[0], passes)
         if not self.scarce(size):
             return self.improve(self.rows.summarize(groups, single=True), passes)
         stepper = HeldOut(self.rows)

@@ -98,8 +98,18 @@ class Sweep:
             return 0.0
         return sum(in_threads(total, list(self.table.spans()))) / self.weight
 
-    def step(self, mixture: Mixture, single: bool = False, again: bool = True) -> Step:
-        """Take the E-step and gather statistics. `again` says that more passes will follow."""
+    def step(
+        self,
+        mixture: Mixture,
+        single: bool = False,
+        again: bool = True,
+        groups: Array | None = None,
+    ) -> Step:
+        """Take the E-step and gather statistics.
+
+        `again` says that more passes will follow. With `groups`, each row goes to the component
+        named there, and the mixture only fills its gaps.
+        """
         least = self._quickest if single else Precision.DOUBLE
         while True:
             layout, terms = self._prepare(mixture, least, again)
@@ -108,6 +118,8 @@ class Sweep:
                 chunks = self._chunks(layout, span)
                 shares, reused = self._log_densities(layout, terms, chunks)
                 loglik = self._weighted(normalise(shares), span)
+                if groups is not None:
+                    shares[...] = groups[span] == np.arange(len(shares))[:, None]
                 return [loglik, *self._accumulate(layout, chunks, shares, reused, span)]
 
             loglik, lines, *sums = self._add_up(layout, visit)
