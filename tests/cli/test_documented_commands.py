@@ -81,3 +81,18 @@ def test_a_large_file(bash, shard, tmp_path):
 def test_readme(bash, tmp_path):
     shutil.copytree(ROOT / "sample_data", tmp_path / "sample_data")
     assert "loglik" in bash("".join(blocks("README.md", "Use")), "-e", "-o", "pipefail")
+
+
+def test_mixed_table(bash, tmp_path):
+    shutil.copytree(ROOT / "sample_data", tmp_path / "sample_data")
+    shown = bash("".join(blocks("docs/families.md", "A mixed table")), "-e")
+    assert "vonmises:period=360" in shown
+    assert len(shardfuse.load(tmp_path / "mixed.model").family.labels["month"]) == 12
+
+
+def test_python_page(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "sample_data", tmp_path / "sample_data")
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/python.md").read_text()
+    exec("".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)), {})
+    assert shardfuse.load("blobs.model").components == 3

@@ -199,6 +199,16 @@ def test_scarce_rows_beat_scikit_learn_on_held_out_data():
     assert shardfuse.fit(rows, components=4).logpdf(test).mean() > theirs
 
 
+def test_init_takes_the_options_that_made_it_and_no_others():
+    rows = np.abs(blobs(0, 200))
+    options = {"columns": [0, 2], "families": {2: "gamma"}}
+    start = shardfuse.fit(rows, components=2, **options)
+    assert_same_model(shardfuse.fit(rows, init=start, **options), shardfuse.fit(rows, init=start))
+    for other in ({"columns": [0]}, {"exclude": 2}, {"families": {2: "beta"}}, {"components": 3}):
+        with pytest.raises(shardfuse.ShardfuseError, match="--init"):
+            shardfuse.fit(rows, init=start, **other)
+
+
 def test_the_bytes_do_not_depend_on_the_cores():
     rows = blobs(0, 40_000, 6, 4, apart=1.5)
     one, two = (model_bytes(shardfuse.fit(rows, components=4, jobs=jobs)) for jobs in (1, 2))

@@ -19,6 +19,7 @@ from shardfuse.model import BY_CONTENT, Model
 from shardfuse.table import Missing, Selection, column_key
 
 Names = str | int | Sequence[str | int]
+Groups = tuple[tuple[tuple[str, ...], Family], ...]
 
 
 def names_of(names: Names | None) -> tuple[str, ...]:
@@ -37,7 +38,7 @@ class Fitter:
     selection: Selection
     reading: ReadOptions
     default: Family
-    groups: tuple[tuple[tuple[str, ...], Family], ...]
+    groups: Groups
     options: FitOptions
     init: Model | None
 
@@ -74,10 +75,7 @@ class Fitter:
         if init is not None:
             start = as_model(init)
             _check_init(start, default, components, family is not None, covariance)
-            if groups or columns is not None:
-                raise UsageError(
-                    "--init fixes the columns and their families; drop --as and --columns"
-                )
+            _check_init_columns(start, groups, names_of(columns), names_of(exclude))
             return cls(selection_for(start, weight, missing), reading, default, (), options, start)
         named = [name for names, _ in groups for name in names]
         if len(set(map(column_key, named))) < len(named):
@@ -125,6 +123,19 @@ def _check_init(
         agrees = not named or any(f.name == family.name for f in factors)
     if not agrees:
         raise UsageError(f"--init is {start.family.spec}; drop --family and --covariance")
+
+
+def _check_init_columns(
+    start: Model, groups: Groups, columns: Sequence[str], exclude: Sequence[str]
+) -> None:
+    """The options of the fit that made the start may be repeated, but not contradicted."""
+    specs = {column_key(name): f.spec for f in start.family.factors for name in f.columns}
+    same_columns = not columns or set(map(column_key, columns)) == specs.keys()
+    same_families = all(specs.get(column_key(n)) == f.spec for names, f in groups for n in names)
+    if not same_columns or not same_families or specs.keys() & map(column_key, exclude):
+        raise UsageError(
+            "--init fixes the columns and their families; drop --columns, --exclude and --as"
+        )
 
 
 def fit(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from shardfuse.cli import console, fit, options
+from shardfuse.cli import console, options
 from shardfuse.cli.outputs import check_stdin_once, protect_inputs
 from shardfuse.errors import UsageError
 from shardfuse.files.options import ReadOptions
@@ -42,10 +42,10 @@ def command(
     exclude: options.Exclude = None,
     weight_column: options.WeightColumn = None,
     missing: options.Missing = "model",
-    init: str | None = None,
-    max_iter: int | None = None,
-    tol: float | None = None,
-    restarts: int | None = None,
+    init: options.Init = None,
+    max_iter: options.MaxIter = None,
+    tol: options.Tol = None,
+    restarts: options.Restarts = None,
     min_rows: options.MinRows = 3,
     detail: options.Detail = True,
     seed: options.Seed = 0,
@@ -98,12 +98,6 @@ def command(
                 console.out(f"{trial.method}: {trial.note}")
     if plot is not None:
         plot_comparison(trials, plot)
-
-
-# These are defined once, in fit.
-command.__annotations__ |= {
-    name: fit.command.__annotations__[name] for name in ("init", "max_iter", "tol", "restarts")
-}
 
 
 def _line(trial: "Trial") -> list[str]:

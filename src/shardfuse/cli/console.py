@@ -50,7 +50,7 @@ def print_json(value: Any) -> None:
     _write(json.dumps(finite, indent=2))
 
 
-def _width(text: str) -> int:
+def width_of(text: str) -> int:
     if text.isascii():
         return len(text)
     shown = (c for c in text if not unicodedata.combining(c))
@@ -62,10 +62,10 @@ def print_table(
 ) -> None:
     """Print aligned columns: those whose positions are in `left` to the left, others right."""
     cells = [[clean(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(width_of, column)) for column in zip(*cells, strict=True)]
 
     def padded(index: int, cell: str) -> str:
-        room = " " * (widths[index] - _width(cell))
+        room = " " * (widths[index] - width_of(cell))
         return cell + room if index in left else room + cell
 
     first, *rest = ("  ".join(map(padded, range(len(row)), row)).rstrip() for row in cells)

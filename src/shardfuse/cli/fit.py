@@ -30,18 +30,10 @@ def command(
     exclude: options.Exclude = None,
     weight_column: options.WeightColumn = None,
     missing: options.Missing = "model",
-    init: Annotated[
-        str | None, Option("--init", metavar="MODEL", help="Start from this model.")
-    ] = None,
-    max_iter: Annotated[
-        int | None, Option("--max-iter", metavar="N", help="The most EM iterations.")
-    ] = None,
-    tol: Annotated[
-        float | None, Option("--tol", metavar="T", help="Stop below this gain in nats per row.")
-    ] = None,
-    restarts: Annotated[
-        int | None, Option("--restarts", metavar="N", help="Starts to try.")
-    ] = None,
+    init: options.Init = None,
+    max_iter: options.MaxIter = None,
+    tol: options.Tol = None,
+    restarts: options.Restarts = None,
     seed: options.Seed = 0,
     min_rows: options.MinRows = 3,
     detail: options.Detail = True,
@@ -62,7 +54,7 @@ def command(
         family,
         options.size(components),
         covariance=covariance,
-        families=dict(options.families(families).items()),
+        families=options.families(families),
         columns=options.names(columns),
         exclude=options.names(exclude),
         weight_column=weight_column,

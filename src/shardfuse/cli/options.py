@@ -52,6 +52,12 @@ Missing = Annotated[
     Literal["model", "drop", "error"],
     Option("--missing", help="Marginalise a gap, drop its row, or refuse the file."),
 ]
+Init = Annotated[str | None, Option("--init", metavar="MODEL", help="Start from this model.")]
+MaxIter = Annotated[int | None, Option("--max-iter", metavar="N", help="The most EM iterations.")]
+Tol = Annotated[
+    float | None, Option("--tol", metavar="T", help="Stop below this gain in nats per row.")
+]
+Restarts = Annotated[int | None, Option("--restarts", metavar="N", help="Starts to try.")]
 MinRows = Annotated[
     int, Option("--min-rows", metavar="N", help="The fewest rows in a shard or a component.")
 ]

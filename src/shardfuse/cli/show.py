@@ -57,6 +57,9 @@ def _heading(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "converged", f"{state}, after {console.count(steps, 'iteration')}" if steps else state
     if facts["loglik"] is not None:
         yield "loglik", f"{facts['loglik']:.4f} nats per training row"
+    for name, rows in facts["curved"].items():  # centres and spreads only imply these
+        values = "; ".join(", ".join(f"{value:.6g}" for value in row) for row in rows)
+        yield "curve", f"{name}: {values}"
     yield "table", "centre ± spread; for labels, the likeliest and its chance"
 
 
@@ -86,7 +89,7 @@ def _short(text: str) -> str:
 
 
 def _room(column: list[str]) -> int:
-    return max(map(console._width, column)) + 2
+    return max(map(console.width_of, column)) + 2
 
 
 def _fitting(columns: list[list[str]], width: int) -> Iterator[list[list[str]]]:

@@ -31,6 +31,12 @@ def describe(model: Model | PathName) -> dict[str, Any]:
         "converged": record.converged,
         "iterations": record.iterations,
         "loglik": record.loglik,
+        "curved": {
+            f"{name} of {factor.spec}": values.tolist()
+            for factor, own in family.each(model.parameters)
+            for name, values in own.items()
+            if not factor.full
+        },
         "components": [
             {"weight": weight, "centre": by_column(centre, True), "spread": by_column(spread)}
             for weight, centre, spread in zip(model.weights.tolist(), centres, spreads, strict=True)
