@@ -49,7 +49,7 @@ class Fitter:
         components: Size | None = None,
         *,
         covariance: str | None = None,
-        families: Mapping[Names, str | Family] | None = None,
+        families: Mapping[Any, str | Family] | None = None,
         columns: Names | None = None,
         exclude: Names | None = None,
         weight_column: str | int | None = None,
