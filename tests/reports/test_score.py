@@ -104,3 +104,14 @@ def test_an_output_never_replaces_an_input(cli, normal, tmp_path):
     cli("score", "m.json", "a.csv", "-o", "./a.csv", status=1)
     cli("sample", "m.json", "-n", 1, "-o", normal, status=1)
     assert (normal.read_bytes(), (tmp_path / "a.csv").read_text()) == (before, "x,y\n1,2\n")
+
+
+def test_a_line_of_delimiters_only_keeps_its_place(cli, tmp_path):
+    rows = pd.DataFrame({"x": [1, np.nan, 2, 4], "y": [1, np.nan, 3, 2]})
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    model = shardfuse.fit(rows.dropna())
+    model.save(tmp_path / "m.json")
+    cli("score", "m.json", "rows.csv", "-o", "scores.csv")
+    scores = pd.read_csv(tmp_path / "scores.csv").loglik
+    np.testing.assert_allclose(scores, model.logpdf(rows), atol=1e-12)
+    np.testing.assert_allclose(scores, model.logpdf(tmp_path / "rows.csv"), atol=1e-12)
