@@ -16,7 +16,7 @@ from shardfuse.families.kernel import SINGLE_RISK, Frame, Kernel, Parameters, Pr
 from shardfuse.statistics import Moments
 from shardfuse.table import Array
 
-CACHE_NUMBERS = 2**20
+CACHE_NUMBERS = 2**18
 OUTCLASSED = 25  # nats behind a row's best component, where a density's digits no longer matter
 PROBE_ROWS = 64
 

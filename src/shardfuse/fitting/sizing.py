@@ -4,47 +4,65 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shardfuse.families.product import Product
 from shardfuse.fitting.em import Run
 from shardfuse.fitting.search import Search
 from shardfuse.statistics import ratio
 
 LARGEST_AUTO = 64
+SPARE = 0.65  # a start was large enough if at most this share of it is kept
+COSTLY = 1e9  # work per pass
 SAMPLING_CHARGE = 1.5  # per parameter and sampled row; noise alone gains about 0.5
 
 
-def penalised(family: Product, run: Run, rows: float) -> float:
+def penalised(run: Run, rows: float) -> float:
     """Return -BIC / (2 rows), less what a fit to a sample of those rows gains by chance."""
     statistics = run.statistics
     share = statistics.weight / statistics.weight.sum()
     chance = np.maximum(ratio(share, statistics.lines) - 1 / rows, 0).mean()
     charge = np.log(max(rows, 8)) / (2 * rows) + SAMPLING_CHARGE * chance
-    return float(run.loglik - family.free_parameters(len(share)) * charge)
+    return float(run.loglik - run.mixture.family.free_parameters(len(share)) * charge)
 
 
-def descend(search: Search, run: Run, rows: float) -> Run:
-    """Merge components away, in long strides first, for as long as BIC gains by it."""
+class Descent:
+    """Merges components away for as long as BIC gains by it."""
 
-    def score(run: Run) -> float:
-        return penalised(family, run, rows)
+    def __init__(self, search: Search, run: Run, rows: float) -> None:
+        self.search, self.rows, family = search, rows, search.rows.family
+        # Progress has to be followed until it is small beside one component's penalty.
+        self.tol = (family.free_parameters(2) - family.free_parameters(1)) / len(search.rows) / 20
+        self.best = self.above = search.improve(run.statistics, 10, self.tol)
 
-    family, lines = search.rows.family, len(search.rows)
-    # Progress has to be followed until it is small beside one component's penalty.
-    tol = (family.free_parameters(2) - family.free_parameters(1)) / lines / 20
-    best = run = search.improve(run.statistics, 10, tol)
-    stride, patience = max(1, run.mixture.components // 3), 1
-    while (size := run.mixture.components) > 1:
-        trial = search.merge(run, max(1, size - stride), 12, tol)
-        if score(trial) >= score(best):
-            best = run = trial
-            stride = max(1, min(stride, trial.mixture.components // 3))
-        elif stride > 1:
-            stride //= 2
-        elif patience:
-            run, patience = trial, patience - 1
-        else:
-            break
-    return best
+    def attempt(self, size: int, start: Run | None = None) -> Run:
+        """Merge the best run, or `start`, down to `size`, and keep the result if it is better."""
+        passes = 12 if self.search.rows.work(size) < COSTLY else 4
+        trial = self.search.merge(start or self.best, max(size, 1), passes, self.tol)
+        ours, theirs = (penalised(run, self.rows) for run in (trial, self.best))
+        if ours >= theirs:
+            self.best, self.above = trial, start or self.best
+        return trial
+
+    @property
+    def size(self) -> int:
+        return self.best.mixture.components
+
+    def finish(self) -> Run:
+        stride = max(1, self.size // 3)
+        while self.size > 1:
+            trial = self.attempt(self.size - stride)
+            if trial is self.best:
+                stride = max(1, min(stride, self.size // 3))
+            elif stride > 1:
+                stride //= 2
+            elif self.size == 2 or self.attempt(self.size - 2, trial) is not self.best:
+                break
+        # A long stride may have passed over the best size.
+        while self.size + 1 < self.above.mixture.components:
+            middle = (self.size + self.above.mixture.components) // 2
+            if (trial := self.attempt(middle, self.above)) is not self.best:
+                self.above = trial
+            elif self.size < middle:  # it lost components on the way
+                break
+        return self.best
 
 
 def choose_size(
@@ -54,7 +72,10 @@ def choose_size(
     size = min(first, largest)
     while True:
         search, fine = overfit(size)
-        best = descend(search, fine, rows)
-        if size >= largest or best.mixture.components <= 0.55 * size:
-            return search, best
+        descent = Descent(search, fine, rows)
+        descent.attempt(int(SPARE * size))
+        if size >= largest or descent.size <= SPARE * size:
+            best = descent.finish()
+            if size >= largest or descent.size <= SPARE * size:
+                return search, best
         size = min(2 * size, largest)

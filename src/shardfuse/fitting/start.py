@@ -8,7 +8,7 @@ from shardfuse.fitting.detail import detail_size_for, oversize
 from shardfuse.fitting.em import Run, default_tol
 from shardfuse.fitting.rare import Rarities, find_rarities
 from shardfuse.fitting.search import Search, subsample
-from shardfuse.fitting.sizing import LARGEST_AUTO, choose_size, descend
+from shardfuse.fitting.sizing import LARGEST_AUTO, Descent, choose_size
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.limits import MAX_PARAMETERS
 from shardfuse.mixture import Mixture, Size
@@ -63,7 +63,7 @@ class _Finder:
 
         search, best = choose_size(overfit, 8, largest, evidence)
         if rare := self._rarities(search, best):
-            best = descend(rare.search, rare.grown(best.mixture), evidence)
+            best = Descent(rare.search, rare.grown(best.mixture), evidence).finish()
         if (size := best.mixture.components) == 1:
             return Start(None)
         judge = search.rows if rare is None else rare.search.rows

@@ -15,7 +15,7 @@ from shardfuse.mixture import Mixture
 from shardfuse.statistics import Statistics
 from shardfuse.table import Array, Table
 
-CACHE_BYTES = 56 * 2**20  # encoded chunks kept from one pass to the next
+CACHE_BYTES = 50 * 2**20  # encoded chunks kept from one pass to the next
 FRAME_ROWS = 512
 SCARCE = 15  # rows per component and column below which plain EM stays where it starts
 TASKS = 32  # fixed, so that sums are added in the same order on any number of cores
@@ -73,7 +73,9 @@ class Sweep:
 
     def of(self, table: Table) -> "Sweep":
         """Return a sweep over other rows of the same kind."""
-        return Sweep(table, self.family, self.gaps)
+        other = Sweep(table, self.family, self.gaps)
+        other.cache_bytes = self.cache_bytes // 3  # several samples are alive at once
+        return other
 
     def work(self, components: int) -> float:
         """Roughly the multiplications in one pass."""
