@@ -181,7 +181,7 @@ def test_any_table_gives_a_valid_model_or_a_refusal(rows, family, size, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("columns", "size"), [(1, 2), (2, 5), (5, 3), (10, 12), (30, 4), (6, 16), (6, 9)]
+    ("columns", "size"), [(1, 2), (2, 5), (5, 3), (10, 12), (30, 4), (6, 16), (8, 30)]
 )
 def test_auto_finds_the_true_size(columns, size):
     assert shardfuse.fit(blobs(0, 600 * size, columns, size, apart=12)).components == size

@@ -37,7 +37,8 @@ class Descent:
         passes = 12 if self.search.rows.work(size) < COSTLY else 4
         trial = self.search.merge(start or self.best, max(size, 1), passes, self.tol)
         ours, theirs = (penalised(run, self.rows) for run in (trial, self.best))
-        if ours >= theirs:
+        # Going back up has to gain something, or two equal sizes would take turns for ever.
+        if ours >= theirs + (self.tol if size >= self.size else 0):
             self.best, self.above = trial, start or self.best
         return trial
 
@@ -45,8 +46,8 @@ class Descent:
     def size(self) -> int:
         return self.best.mixture.components
 
-    def finish(self) -> Run:
-        stride = max(1, self.size // 3)
+    def finish(self, stride: int = 0) -> Run:
+        stride = stride or max(1, self.size // 3)
         while self.size > 1:
             trial = self.attempt(self.size - stride)
             if trial is self.best:
@@ -56,12 +57,10 @@ class Descent:
             elif self.size == 2 or self.attempt(self.size - 2, trial) is not self.best:
                 break
         # A long stride may have passed over the best size.
-        while self.size + 1 < self.above.mixture.components:
-            middle = (self.size + self.above.mixture.components) // 2
-            if (trial := self.attempt(middle, self.above)) is not self.best:
-                self.above = trial
-            elif self.size < middle:  # it lost components on the way
-                break
+        while (gap := self.above.mixture.components - self.size) > 1:
+            if (trial := self.attempt(self.size + gap // 2, self.above)) is self.best:
+                return self.finish(max(1, gap // 4))
+            self.above = trial
         return self.best
 
 
