@@ -9,7 +9,7 @@ from shardfuse.fitting.search import Search
 from shardfuse.statistics import ratio
 
 LARGEST_AUTO = 64
-SPARE = 0.65  # a start was large enough if at most this share of it is kept
+SPARE = 0.55  # a start was large enough if at most this share of it is kept
 COSTLY = 1e9  # work per pass
 SAMPLING_CHARGE = 1.5  # per parameter and sampled row; noise alone gains about 0.5
 
