@@ -1,10 +1,11 @@
 """How many cores may be used, and the threads that use them."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -50,22 +51,55 @@ def limit_cores(jobs: int | None = None) -> Iterator[None]:
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Yield `work` of each item, in order. Work in a thread starts no further threads."""
+    """Yield `work` of each item, in order. Work that is shared out starts no further threads."""
     cores = core_count()
-    if cores == 1 or len(items) < 2:
-        return map(work, items)
-    return _pool(cores, os.getpid()).map(work, items)
+    return map(work, items) if cores == 1 or len(items) < 2 else _shared(work, items, cores)
+
+
+def _shared(work: Callable[[Item], Result], items: Sequence[Item], cores: int) -> Iterator[Result]:
+    """The caller works too: waking a thread for every result would cost a tenth of a short pass."""
+    waiting, done = deque(enumerate(items)), dict[int, Result]()
+
+    def take_one() -> bool:
+        try:
+            index, item = waiting.popleft()
+        except IndexError:
+            return False
+        done[index] = work(item)
+        return True
+
+    def take_all() -> None:
+        while take_one():
+            pass
+
+    pool, own = _pool(cores, os.getpid()), _on_one_core()
+    helpers = [pool.submit(_on_one_core().run, take_all) for _ in range(min(cores, len(items)) - 1)]
+    try:
+        for index in range(len(items)):
+            while index not in done:
+                if not own.run(take_one) and not (helper := helpers.pop()).cancel():
+                    helper.result()
+            yield done.pop(index)
+    finally:
+        waiting.clear()
+
+
+def in_background(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Start `work` if there is a core to spare; the function returned waits for its result."""
+    cores = core_count()
+    return work if cores == 1 else _pool(cores, os.getpid()).submit(_on_one_core().run, work).result
+
+
+def _on_one_core() -> Context:
+    context = copy_context()
+    context.run(_granted.set, 1)
+    return context
 
 
 @cache
 def _pool(cores: int, process: int) -> ThreadPoolExecutor:
-    """Keyed by process, as threads do not survive a fork."""
-    return ThreadPoolExecutor(cores, initializer=_enter_thread)
-
-
-def _enter_thread() -> None:
-    _granted.set(1)
-    _blas_held.set(True)
+    """The threads beside the caller's. Keyed by process, as they do not survive a fork."""
+    return ThreadPoolExecutor(cores - 1)
 
 
 @cache
@@ -77,9 +111,3 @@ def _blas() -> Any:
     # pages for every chunk's temporaries.
     np.empty(30 * 2**20, dtype=np.uint8)
     return ThreadpoolController()
-
-
-def in_background(work: Callable[[], Result]) -> Callable[[], Result]:
-    """Start `work` if there is a core to spare; the function returned waits for its result."""
-    cores = core_count()
-    return work if cores == 1 else _pool(cores, os.getpid()).submit(work).result

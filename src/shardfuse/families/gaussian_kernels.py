@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -43,15 +44,36 @@ def weighty_rows(shares: Array) -> Iterator[tuple[int, Array | None]]:
             yield component, np.flatnonzero(mask) if 2 * count < len(mask) else None
 
 
-class DiagonalKernel(FeatureKernel):
+class ProductsKernel(FeatureKernel):
+    """Features x and products of its entries. Only x is kept, placed in the frame."""
+
+    def __init__(self, frame: Frame, features: int, precision: Precision, gaps: bool) -> None:
+        super().__init__(features, len(frame.centre), precision, gaps)
+        self.frame = frame
+
+    @property
+    def stored(self) -> int:
+        return self.columns
+
+    def encode(self, x: Array) -> Array:
+        return self.frame.place(x, np.empty(x.shape, self.dtype))
+
+    def expand(self, encoded: Array) -> tuple[Any, Array | None]:
+        return self.featured(encoded)
+
+    def risk(self, moments: Moments, step: Array) -> float:
+        return self.frame.risk(moments, step)
+
+
+class DiagonalKernel(ProductsKernel):
     """Features x and x^2."""
 
     def __init__(self, frame: Frame, precision: Precision, gaps: bool) -> None:
-        super().__init__(2 * len(frame.centre), len(frame.centre), precision, gaps)
-        self.frame = frame
+        super().__init__(frame, 2 * len(frame.centre), precision, gaps)
 
     def fill(self, x: Array, gaps: Array | None, out: Array) -> None:
-        placed = self.frame.place(x, out[: self.columns])
+        placed = out[: self.columns]
+        placed[...] = x
         if gaps is not None:
             np.copyto(placed, 0, where=gaps)
         np.square(placed, out=out[self.columns :])
@@ -70,25 +92,21 @@ class DiagonalKernel(FeatureKernel):
         mean = self.frame.centre + mean * self.frame.scale
         return Moments(raw.weight, raw.observed, mean, spread)
 
-    def risk(self, moments: Moments, step: Array) -> float:
-        return self.frame.risk(moments, step)
 
-
-class QuadraticKernel(FeatureKernel):
+class QuadraticKernel(ProductsKernel):
     """Features x and every product x_i x_j: best for few columns."""
 
     def __init__(self, frame: Frame, precision: Precision) -> None:
-        columns = len(frame.centre)
-        self.frame, self.pairs = frame, np.triu_indices(columns + 1)
-        super().__init__(len(self.pairs[0]) - 1, columns, precision, gaps=False)
+        self.pairs = np.triu_indices(len(frame.centre) + 1)
+        super().__init__(frame, len(self.pairs[0]) - 1, precision, gaps=False)
         self.count = np.where(self.pairs[0] == self.pairs[1], -0.5, -1.0)
 
     def fill(self, x: Array, gaps: Array | None, out: Array) -> None:
-        placed = self.frame.place(x, out[: self.columns])
+        out[: self.columns] = x
         start = self.columns
-        for index, column in enumerate(placed):
+        for index, column in enumerate(x):
             stop = start + self.columns - index
-            np.multiply(column, placed[index:], out=out[start:stop])
+            np.multiply(column, x[index:], out=out[start:stop])
             start = stop
 
     def prepare(self, parameters: Parameters, offset: Array) -> Terms:
@@ -102,6 +120,3 @@ class QuadraticKernel(FeatureKernel):
         raw = np.empty((len(sums), self.columns + 1, self.columns + 1))
         raw[:, *self.pairs] = raw[:, *self.pairs[::-1]] = sums
         return centred_moments(raw, self.frame)
-
-    def risk(self, moments: Moments, step: Array) -> float:
-        return self.frame.risk(moments, step)

@@ -16,7 +16,7 @@ from shardfuse.families.kernel import SINGLE_RISK, Frame, Kernel, Parameters, Pr
 from shardfuse.statistics import Moments
 from shardfuse.table import Array
 
-CACHE_NUMBERS = 2**18
+CACHE_NUMBERS = 2**20
 OUTCLASSED = 25  # nats behind a row's best component, where a density's digits no longer matter
 PROBE_ROWS = 64
 
@@ -28,7 +28,10 @@ class WhiteningKernel(Kernel):
         self.frame, self.precision, self.dtype = frame, precision, precision.dtype
         columns = len(frame.centre)
         self.width = columns + 1
-        self.edges = np.linspace(0, columns, min(12, max(2, columns // 12)) + 1).astype(int)
+        # With the row of ones, every band but the last spans whole vector registers.
+        self.height = 8 * (1 + columns // 128)
+        inner = range(self.height - 1, columns - self.height // 4, self.height)
+        self.edges = np.array([0, *inner, columns])
 
     def suited_to(self, components: int) -> Kernel:
         """Building a feature for every pair of columns pays once enough components share it."""
@@ -108,7 +111,7 @@ class WhiteningKernel(Kernel):
         return raw
 
     def _batches(self, components: int, chunk: Array) -> list[slice]:
-        together = max(1, CACHE_NUMBERS // (max(1, int(self.edges[1])) * chunk.shape[1]))
+        together = max(1, CACHE_NUMBERS // (self.height * chunk.shape[1]))
         return [slice(first, first + together) for first in range(0, components, together)]
 
     def moments(self, sums: Array) -> Moments:

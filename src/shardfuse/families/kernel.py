@@ -94,11 +94,15 @@ class Kernel(ABC):
 
     def chunk_rows(self, components: int) -> int:
         """As many as keep a chunk's work in cache."""
-        return int(np.clip(2**20 // (self.stored + 2 * components), 256, 2**17))
+        return int(np.clip(2**20 // (self.width + 2 * components), 256, 2**17))
 
     @abstractmethod
     def encode(self, x: Array) -> Any:
         """Turn a chunk into whatever does not depend on the parameters, and so can be kept."""
+
+    def expand(self, encoded: Any) -> Any:
+        """Add what is quicker to work out in each pass than to fetch from memory."""
+        return encoded
 
     @abstractmethod
     def prepare(self, parameters: Parameters, offset: Array) -> Terms:
@@ -114,7 +118,7 @@ class Kernel(ABC):
 
     def accumulate_all(self, x: Array) -> Any:
         """Accumulate, in float64, for one component that holds every row of a raw chunk."""
-        return self.accumulate(self.encode(x), np.ones((1, x.shape[1])), None)
+        return self.accumulate(self.expand(self.encode(x)), np.ones((1, x.shape[1])), None)
 
     def moments(self, sums: Any) -> Moments:
         return sums

@@ -46,7 +46,7 @@ class FeatureKernel(Kernel):
     def gaps_in(self, x: Array) -> Array:
         return np.isnan(x)
 
-    def encode(self, x: Array) -> tuple[Any, Array | None]:
+    def featured(self, x: Array) -> tuple[Any, Array | None]:
         gaps = self.gaps_in(x) if self.gaps else None
         features = np.empty((self.width, x.shape[1]), self.dtype)
         features[0] = 1
@@ -175,6 +175,9 @@ class NaturalKernel(FeatureKernel):
 
     def gaps_in(self, x: Array) -> Array:
         return self.family.gaps_in(x)
+
+    def encode(self, x: Array) -> Any:
+        return self.featured(x)
 
     def accumulate_all(self, x: Array) -> Any:
         if self.gaps:

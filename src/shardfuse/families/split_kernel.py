@@ -45,6 +45,11 @@ class SplitKernel(Kernel):
         back[np.concatenate(rows)] = np.arange(len(gappy))
         return rows, chunks, back
 
+    def expand(self, encoded: Any) -> tuple[list[Array], list[Any], Array]:
+        rows, chunks, back = encoded
+        parts = zip(self.kernels, chunks, strict=True)
+        return rows, [None if chunk is None else k.expand(chunk) for k, chunk in parts], back
+
     def prepare(self, parameters: Parameters, offset: Array) -> Terms:
         both = tuple(kernel.prepare(parameters, offset) for kernel in self.kernels)
         return Terms(max(terms.risk for terms in both), both)

@@ -264,7 +264,7 @@ class Sweep:
             chunks = [kernel.encode(x) for kernel, (_, x) in parts]
             if span.stop <= layout.room:
                 layout.kept[span.start] = chunks
-        return chunks
+        return [kernel.expand(c) for kernel, c in zip(layout.kernels, chunks, strict=True)]
 
     def _accumulate(
         self, layout: Layout, chunks: list[Any], shares: Array, reused: list[Any], span: slice
