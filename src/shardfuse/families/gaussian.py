@@ -85,7 +85,7 @@ class Gaussian(Family):
     def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
         complete: Kernel = CarefulKernel(len(sample), joint=True, gaps=False)
         if precision is not Precision.CAREFUL:
-            complete = WhiteningKernel(Frame.around(sample), precision)
+            complete = WhiteningKernel(sample, precision)
         if not gaps:
             return complete
         gappy, share = GapKernel(sample, precision), float(np.isnan(sample).any(0).mean())

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +19,22 @@ from shardfuse.table import Array
 CACHE_NUMBERS = 2**20
 OUTCLASSED = 25  # nats behind a row's best component, where a density's digits no longer matter
 PROBE_ROWS = 64
+PICKED_COST = 4  # of scoring a picked row, in rows of a whole chunk
+
+
+class Whiteners(NamedTuple):
+    affine: Array  # (K, columns, 1 + columns)
+    bands: list[Array]
+    screen: list[Array]  # the leading bands in float32, if they spare scoring most pairs
+    flat: Array  # (K,): whose sums of squares need float64
 
 
 class WhiteningKernel(Kernel):
     """Whitens for many components in one product, a band of the triangle at a time."""
 
-    def __init__(self, frame: Frame, precision: Precision) -> None:
-        self.frame, self.precision, self.dtype = frame, precision, precision.dtype
-        columns = len(frame.centre)
+    def __init__(self, sample: Array, precision: Precision) -> None:
+        self.frame, self.precision, self.dtype = Frame.around(sample), precision, precision.dtype
+        self.probe, columns = sample[:, :: max(1, sample.shape[1] // PROBE_ROWS)], len(sample)
         self.width = columns + 1
         # With the row of ones, every band but the last spans whole vector registers.
         self.height = 8 * (1 + columns // 128)
@@ -53,22 +61,42 @@ class WhiteningKernel(Kernel):
     def prepare(self, parameters: Parameters, offset: Array) -> Terms:
         mean, white, normaliser, risks = whiten_in_frame(parameters, self.frame)
         affine = np.concatenate([-white @ mean[:, :, None], white], axis=2) * np.sqrt(0.5)
-        bands = [affine[:, a:b, : b + 1].copy() for a, b in pairwise(self.edges)]
+        peak, spans = offset - normaliser, list(pairwise(self.edges))
+        rough = [affine[:, a:b, : b + 1].astype(np.float32) for a, b in spans]
+        single = self.precision is Precision.SINGLE
+        bands = rough if single else [affine[:, a:b, : b + 1].copy() for a, b in spans]
         # Rows are whitened before anything is squared, so densities feel only the risk's root.
         # Sums of squares feel all of it, and are taken in float64 where it is high.
-        arrays = (affine, bands, [band.astype(np.float32) for band in bands], risks >= SINGLE_RISK)
-        return Terms(float(np.sqrt(risks.max())), arrays, offset - normaliser)
+        risk = float(np.sqrt(risks.max()))
+        depth = self._depth(peak, affine) if self.alone and risk < SINGLE_RISK else 0
+        arrays = Whiteners(affine.astype(self.dtype), bands, rough[:depth], risks >= SINGLE_RISK)
+        return Terms(risk, arrays, peak)
+
+    def _depth(self, peak: Array, affine: Array) -> int:
+        """Try screening by each number of bands on a few rows. Return the cheapest, or 0."""
+        white = affine.astype(np.float32) @ self.encode(self.probe).astype(np.float32)
+        bounds = peak[:, None, None] - np.add.reduceat(white**2, self.edges[:-1], axis=1).cumsum(1)
+        work = np.cumsum(np.diff(self.edges) * (self.edges[1:] + 16))
+        costs = [1.0]
+        for depth, bound in enumerate(bounds.transpose(1, 0, 2), 1):
+            reached = np.take_along_axis(bounds[:, -1], bound.argmax(0)[None], axis=0)
+            picked = self._contending(bound, reached, depth).mean()
+            speed = 1 if self.precision is Precision.SINGLE else 2
+            costs.append(0.1 + work[depth - 1] / work[-1] / speed + PICKED_COST * picked / speed)
+        return int(np.argmin(costs))
+
+    def _contending(self, bounds: Array, reached: Array, depth: int) -> Array:
+        # A mere bound must also stay behind when a row is left out of its own component.
+        margin = OUTCLASSED + self.width * (depth < len(self.edges) - 1)
+        least = reached - margin - 1e-5 * np.abs(reached)  # float32 has few digits for a far row
+        return ~(bounds < least)  # so that an overflow contends too
 
     def log_density(self, terms: Terms, chunk: Array) -> tuple[Array, Array]:
         assert terms.peak is not None
-        affine, exact, rough, flat = terms.arrays
-        if self.precision is Precision.SINGLE:
-            return self._densities(terms.peak, rough, chunk), flat
-        if self.alone and terms.risk < SINGLE_RISK and len(flat) > 3:
-            probe = self._densities(terms.peak, rough, chunk[:, :PROBE_ROWS].astype(np.float32))
-            if _contending(probe).mean() < 0.3:
-                return self._screened(terms.peak, affine, rough, chunk), flat
-        return self._densities(terms.peak, exact, chunk), flat
+        affine, bands, screen, flat = terms.arrays
+        if screen:
+            return self._screened(terms.peak, affine, screen, chunk), flat
+        return self._densities(terms.peak, bands, chunk), flat
 
     def _densities(self, peak: Array, bands: list[Array], chunk: Array) -> Array:
         densities = np.repeat(peak.astype(chunk.dtype)[:, None], chunk.shape[1], axis=1)
@@ -80,13 +108,25 @@ class WhiteningKernel(Kernel):
                 densities[some] -= np.einsum("kjn,kjn->kn", white, white)
         return densities
 
-    def _screened(self, peak: Array, affine: Array, rough: list[Array], chunk: Array) -> Array:
-        """Score every pair in float32, and again in float64 only where the result counts."""
-        densities = self._densities(peak, rough, chunk.astype(np.float32)).astype(np.float64)
-        for k, mask in enumerate(_contending(densities)):
-            if len(rows := np.flatnonzero(mask)):
-                white = affine[k] @ chunk.take(rows, axis=1)
-                densities[k, rows] = peak[k] - np.einsum("jn,jn->n", white, white)
+    def _screened(self, peak: Array, affine: Array, screen: list[Array], chunk: Array) -> Array:
+        """Bound every density by its leading columns, and finish only the pairs that count."""
+        rough = chunk[: screen[-1].shape[2]].astype(np.float32, copy=False)
+        densities = self._densities(peak, screen, rough).astype(self.dtype, copy=False)
+        by_row = chunk.T.copy()
+
+        def finish(pairs: Array) -> None:
+            places = np.flatnonzero(pairs)
+            for start in range(0, len(places), len(by_row)):
+                owner, rows = np.divmod(places[start : start + len(by_row)], len(by_row))
+                picked = by_row.take(rows, axis=0)
+                white = np.empty((len(rows), self.width - 1), self.dtype)
+                for a, b in pairwise([0, *np.flatnonzero(np.diff(owner)) + 1, len(rows)]):
+                    np.matmul(picked[a:b], affine[owner[a]].T, out=white[a:b])
+                densities[owner, rows] = peak[owner] - np.einsum("nj,nj->n", white, white)
+
+        finish(leading := ~(densities < densities.max(0)))
+        reached = densities.max(0, where=leading, initial=-np.inf)
+        finish(self._contending(densities, reached, len(screen)) & ~leading)
         return densities
 
     def accumulate(self, chunk: Array, shares: Array, reused: Any) -> Array:
@@ -120,7 +160,3 @@ class WhiteningKernel(Kernel):
 
     def risk(self, moments: Moments, step: Array) -> float:
         return self.frame.risk(moments, step)
-
-
-def _contending(densities: Array) -> Array:
-    return ~(densities < densities.max(0) - OUTCLASSED)  # so that an overflow contends too

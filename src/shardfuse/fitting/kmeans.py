@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from shardfuse.cores import in_threads
 from shardfuse.families.kernel import Frame
 from shardfuse.families.product import Product
 from shardfuse.statistics import ratio, renumber
@@ -82,17 +83,25 @@ def _relevance(points: Array) -> Array:
 def kmeans(points: Array, size: int, rng: np.random.Generator, weights: Array | None) -> Array:
     """Return a group number for each point. There are fewer groups if points run out."""
     weights = np.ones(points.shape[1]) if weights is None else weights
-    points = points - points.mean(1, keepdims=True)
-    centres = _seed(points, size, rng, weights)
-    lifted = np.vstack([points, np.ones(points.shape[1])])
+    lifted = np.vstack([points - points.mean(1, keepdims=True), np.ones(points.shape[1])])
+    centres = _seed(lifted[:-1], size, rng, weights)
+    block = max(256, 2**18 // size)
+    spans = [slice(start, start + block) for start in range(0, len(weights), block)]
+
+    def assign(span: slice) -> tuple[Array, Array]:
+        planes = np.vstack([centres, -0.5 * (centres**2).sum(0)])
+        nearest = (lifted[:, span].T @ planes).argmax(1)
+        members = np.zeros((len(nearest), centres.shape[1]))
+        members[np.arange(len(nearest)), nearest] = weights[span]
+        return nearest, lifted[:, span] @ members
+
     groups = np.zeros(0, dtype=np.intp)
     for _ in range(LLOYD_ROUNDS):
-        planes = np.vstack([centres, -0.5 * (centres**2).sum(0)])
-        before, groups = groups, (lifted.T @ planes).argmax(1)
+        found, parts = zip(*in_threads(assign, spans), strict=True)
+        before, groups = groups, np.concatenate(found)
         if np.array_equal(before, groups):
             break
-        members = (groups == np.arange(centres.shape[1])[:, None]) * weights
-        sums = lifted @ members.T
+        sums = np.sum(parts, axis=0)
         centres = np.where(sums[-1] > 0, ratio(sums[:-1], sums[-1]), centres)
     return renumber(groups)
 
