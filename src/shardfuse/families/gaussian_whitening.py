@@ -102,10 +102,7 @@ class WhiteningKernel(Kernel):
         densities = np.repeat(peak.astype(chunk.dtype)[:, None], chunk.shape[1], axis=1)
         for some in self._batches(len(peak), chunk):
             for band in bands:
-                _, height, reach = band.shape
-                white = band[some].reshape(-1, reach) @ chunk[:reach]
-                white = white.reshape(-1, height, chunk.shape[1])
-                densities[some] -= np.einsum("kjn,kjn->kn", white, white)
+                densities[some] -= _distances(band[some], chunk)
         return densities
 
     def _screened(self, peak: Array, affine: Array, screen: list[Array], chunk: Array) -> Array:
@@ -116,11 +113,11 @@ class WhiteningKernel(Kernel):
 
         def finish(pairs: Array) -> None:
             places = np.flatnonzero(pairs)
-            for start in range(0, len(places), len(by_row)):
-                owner, rows = np.divmod(places[start : start + len(by_row)], len(by_row))
+            for some in np.array_split(places, 1 + len(places) * self.width // 2**17):
+                owner, rows = np.divmod(some, len(by_row))
                 picked = by_row.take(rows, axis=0)
                 white = np.empty((len(rows), self.width - 1), self.dtype)
-                for a, b in pairwise([0, *np.flatnonzero(np.diff(owner)) + 1, len(rows)]):
+                for a, b in pairwise(np.flatnonzero(np.diff(owner, prepend=-1, append=-1))):
                     np.matmul(picked[a:b], affine[owner[a]].T, out=white[a:b])
                 densities[owner, rows] = peak[owner] - np.einsum("nj,nj->n", white, white)
 
@@ -160,3 +157,9 @@ class WhiteningKernel(Kernel):
 
     def risk(self, moments: Moments, step: Array) -> float:
         return self.frame.risk(moments, step)
+
+
+def _distances(band: Array, chunk: Array) -> Array:
+    components, height, reach = band.shape
+    white = (band.reshape(-1, reach) @ chunk[:reach]).reshape(components, height, -1)
+    return np.einsum("kjn,kjn->kn", white, white)

@@ -171,6 +171,10 @@ class Product:
     def free_parameters(self, components: int) -> int:
         return components - 1 + sum(factor.free_parameters(components) for factor in self.factors)
 
+    def added_parameters(self) -> int:
+        """The free parameters that one more component brings."""
+        return self.free_parameters(2) - self.free_parameters(1)
+
     def stored_numbers(self) -> int:
         """The numbers that one component takes in a plain model file."""
         return 1 + sum(math.prod(s) for f in self.factors for s in f.shapes().values())

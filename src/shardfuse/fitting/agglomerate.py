@@ -4,11 +4,19 @@ import numpy as np
 
 from shardfuse.cores import in_threads
 from shardfuse.families.product import Product
+from shardfuse.fitting.sweep import SCARCE
 from shardfuse.statistics import Statistics, stack
 from shardfuse.table import Array
 
 NEIGHBOURS = 5  # partners whose exact cost is worked out, chosen by divergence
 PACE = 6  # a round merges one pair for every so many components
+
+
+def steadied(family: Product, statistics: Statistics) -> Statistics:
+    """Widen components that are flat only for want of rows, so that distances mean something."""
+    if np.median(statistics.evidence) > SCARCE * family.scarcity():
+        return statistics
+    return family.smooth(statistics)[0]
 
 
 def divergences(family: Product, statistics: Statistics) -> Array:

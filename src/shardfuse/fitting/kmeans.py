@@ -36,12 +36,13 @@ def embed(family: Product, rows: Array) -> Array:
 
 def _standard(points: Array) -> Array:
     """Centre on the median, and divide by a deviation that a few outliers do not sway."""
-    points = np.nan_to_num(points - Frame.around(points[:, :2048]).centre[:, None], copy=False)
-    sizes = np.sort(np.abs(points), axis=1)
+    points -= Frame.around(points[:, :2048]).centre[:, None]
+    sizes = np.abs(np.nan_to_num(points, copy=False))
+    sizes.sort(axis=1)
     usual = sizes[:, [int(0.98 * (sizes.shape[1] - 1))]]
     cap = 3 * np.where(usual > 0, usual, sizes[:, -1:])
-    deviation = np.minimum(sizes, cap).mean(1, keepdims=True) * np.sqrt(np.pi / 2)
-    return ratio(np.clip(points, -1e6 * deviation, 1e6 * deviation), deviation)
+    deviation = np.minimum(sizes, cap, out=sizes).mean(1, keepdims=True) * np.sqrt(np.pi / 2)
+    return ratio(np.clip(points, -1e6 * deviation, 1e6 * deviation, out=sizes), deviation)
 
 
 def _with_thin_directions(points: Array) -> Array:

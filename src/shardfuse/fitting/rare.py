@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shardfuse.fitting.agglomerate import agglomerate, steadied
 from shardfuse.fitting.em import Run
 from shardfuse.fitting.search import ROUGH, Search, subsample
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.mixture import Mixture
-from shardfuse.statistics import renumber
+from shardfuse.statistics import Statistics, renumber, stack
 from shardfuse.table import Array
 
 SURPRISE = 10  # nats below the sample's first percentile
@@ -26,6 +27,13 @@ class Rarities:
         """Return the mixture with further components for the added rows."""
         groups = renumber(self.search.rows.assign(mixture)[: -len(self.births)])
         return self.search.settle(np.concatenate([groups, groups.max() + 1 + self.births]), 4)
+
+    def beside(self, fine: Statistics) -> Mixture:
+        """Make room among these groups for the added rows. A pass over all rows will follow."""
+        rows, family = self.search.rows, self.search.rows.family
+        added = rows.of(rows.table.take(slice(-len(self.births), None))).summarize(self.births)
+        both = steadied(family, stack([fine, added]))
+        return Mixture.estimate(family, both.merge(agglomerate(family, both, len(fine))))
 
 
 def find_rarities(rows: Sweep, search: Search, index: Array, mixture: Mixture) -> Rarities | None:
@@ -45,6 +53,8 @@ def find_rarities(rows: Sweep, search: Search, index: Array, mixture: Mixture) -
     rare, common = np.concatenate(found), index[sampled >= bar]
     if len(rare) < max(search.min_rows, 2) or sum(shortfalls) < ROUGH * len(rows):
         return None
+    if sum(shortfalls) + SURPRISE * len(rare) < rows.family.added_parameters() / 2:
+        return None  # a component gains as much by chance, so these are only a tail
     shown = search.rng.permutation(rare)[: len(index) // 4]
     table = rows.table.take(np.concatenate([common, shown]))
     weights = np.ones(len(table)) if table.weights is None else table.weights.copy()

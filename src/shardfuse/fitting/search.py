@@ -87,7 +87,7 @@ class Search:
     def without_flukes(self, run: Run) -> Run:
         """Merge away small components that explain no more of their rows than chance would."""
         family, statistics = self.rows.family, run.statistics
-        free = family.free_parameters(2) - family.free_parameters(1)
+        free = family.added_parameters()
         groups = np.arange(len(statistics))
         small, large = groups[statistics.lines < 5 * free], groups[statistics.lines >= 5 * free]
         if not len(small) or not len(large):

@@ -29,7 +29,7 @@ class Descent:
     def __init__(self, search: Search, run: Run, rows: float) -> None:
         self.search, self.rows, family = search, rows, search.rows.family
         # Progress has to be followed until it is small beside one component's penalty.
-        self.tol = (family.free_parameters(2) - family.free_parameters(1)) / len(search.rows) / 20
+        self.tol = family.added_parameters() / len(search.rows) / 20
         self.best = self.above = search.improve(run.statistics, 10, self.tol)
 
     def attempt(self, size: int, start: Run | None = None) -> Run:

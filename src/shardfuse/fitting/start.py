@@ -125,9 +125,9 @@ class _Finder:
                 best = larger.improve(best.statistics, 60, default_tol(larger.rows, size))
                 best, search = larger.restore(larger.without_flukes(best), size), larger
             count *= GROWTH
-        if fine is not None and rare is not None:
-            fine = rare.search.merge(rare.grown(fine.mixture), fine.mixture.components, 2)
-        return Start(best.mixture, None if fine is None else fine.mixture)
+        if fine is None:
+            return Start(best.mixture)
+        return Start(best.mixture, fine.mixture if rare is None else rare.beside(fine.statistics))
 
 
 def _rank(run: Run) -> tuple[int, float]:

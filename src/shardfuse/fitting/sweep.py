@@ -161,7 +161,7 @@ class Sweep:
     ) -> Iterator[Any]:
         """Yield `use(log-densities, posteriors (K, rows), span)` for each chunk, in order."""
         least = self._quickest if single else Precision.DOUBLE
-        layout, terms = self._prepare(mixture, least, again=single)
+        layout, terms = self._prepare(mixture, least, again=False)
 
         @np.errstate(all="ignore")
         def visit(span: slice) -> Any:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardfuse.families.product import Product
-from shardfuse.fitting.agglomerate import agglomerate
+from shardfuse.fitting.agglomerate import agglomerate, steadied
 from shardfuse.fitting.sweep import normalise
-from shardfuse.fusion.sources import affinities, mend, steadied
+from shardfuse.fusion.sources import affinities, mend
 from shardfuse.mixture import Mixture
 from shardfuse.statistics import Statistics, members, renumber
 from shardfuse.table import Array

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from shardfuse.families.product import Product
-from shardfuse.fitting.agglomerate import agglomerate
+from shardfuse.fitting.agglomerate import agglomerate, steadied
 from shardfuse.mixture import Mixture
 from shardfuse.statistics import Statistics, members, stack
 from shardfuse.table import Array
@@ -36,13 +36,6 @@ def mend(family: Product, sources: Statistics, groups: Array | None = None) -> S
 def pool(family: Product, sources: Statistics, groups: Array) -> Statistics:
     """Merge the sources of each group, so that a column counts only where it was seen."""
     return mend(family, sources, groups).merge(groups)
-
-
-def steadied(family: Product, statistics: Statistics) -> Statistics:
-    """Widen components that are flat only for want of rows, so that distances mean something."""
-    if np.median(statistics.evidence) > 15 * family.scarcity():
-        return statistics
-    return family.smooth(statistics)[0]
 
 
 def affinities(target: Mixture, sources: Statistics) -> Array:
