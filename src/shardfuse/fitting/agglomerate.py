@@ -9,6 +9,7 @@ from shardfuse.statistics import Statistics, stack
 from shardfuse.table import Array
 
 NEIGHBOURS = 5  # partners whose exact cost is worked out, chosen by divergence
+OVERLAP = 0.6  # of the entropy of its weights: a pair that costs less to merge shares many rows
 PACE = 6  # a round merges one pair for every so many components
 
 
@@ -38,18 +39,28 @@ def merge_costs(family: Product, statistics: Statistics, first: Array, second: A
     bound = alone[first] + alone[second] - np.concatenate(list(in_threads(merged, spans)))
     # The bound scores rows as if their component were known. That knowledge is worth the entropy
     # of the pair's weights when they are far apart, and nothing when they coincide.
-    a, b = statistics.weight[first], statistics.weight[second]
-    entropy = a * np.log1p(b / a) + b * np.log1p(a / b)
+    entropy = _entropy(statistics.weight[first], statistics.weight[second])
     return bound - entropy * np.tanh(bound / entropy)
 
 
-def agglomerate(family: Product, statistics: Statistics, size: int) -> Array:
-    """Return a group number for each component, with `size` groups in all."""
+def _entropy(a: Array, b: Array) -> Array:
+    return a * np.log1p(b / a) + b * np.log1p(a / b)
+
+
+def agglomerate(family: Product, statistics: Statistics, size: int, bar: float | None = None) -> Array:
+    """Return a group number for each component, with `size` groups in all.
+
+    With `bar` there may be more: only pairs that overlap, and cost less than that, are merged.
+    """
     groups = np.arange(len(statistics))
     while (count := len(statistics)) > size:
         first, second = _candidates(family, statistics)
         cost = merge_costs(family, statistics, first, second)
         order = np.argsort(cost, kind="stable")
+        if bar is not None:
+            overlap = OVERLAP * _entropy(statistics.weight[first], statistics.weight[second])
+            if not len(order := order[(cost < np.minimum(bar, overlap))[order]]):
+                break
         wanted = max(1, min(count // PACE, (count - size) // (1 if size > 64 else 2)))
         free, chosen = np.ones(count, dtype=bool), list[int]()
         for pair in order[: 3 * wanted]:

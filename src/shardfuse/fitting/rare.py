@@ -39,10 +39,7 @@ class Rarities:
 def find_rarities(rows: Sweep, search: Search, index: Array, mixture: Mixture) -> Rarities | None:
     """Score all rows under a mixture that was fitted to the sample at `index`."""
     fresh, _ = subsample(rows, 2000, search.rng)  # the fitted rows themselves score too well
-    sampled, usual = (
-        np.concatenate(list(some.posteriors(mixture, lambda densities, *_: densities, True)))
-        for some in (search.rows, fresh)
-    )
+    sampled, usual = search.rows.rough_densities(mixture), fresh.rough_densities(mixture)
     bar = np.sort(usual)[len(usual) // 100] - SURPRISE
 
     def poorly_explained(densities: Array, _: Array, span: slice) -> tuple[Array, float]:

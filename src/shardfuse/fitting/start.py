@@ -25,6 +25,7 @@ GROWTH = 8  # from one sample to the next
 class Start:
     mixture: Mixture | None  # None for one component, which needs no start
     fine: Mixture | None = None  # more components than the model, for its finer summary
+    sampled: bool = False  # found on only some of the rows
 
 
 def find_start(rows: Sweep, asked: Size, restarts: int | None, min_rows: int, seed: int) -> Start:
@@ -126,8 +127,9 @@ class _Finder:
                 best, search = larger.restore(larger.without_flukes(best), size), larger
             count *= GROWTH
         if fine is None:
-            return Start(best.mixture)
-        return Start(best.mixture, fine.mixture if rare is None else rare.beside(fine.statistics))
+            return Start(best.mixture, None, search.rows is not self.rows)
+        finer = fine.mixture if rare is None else rare.beside(fine.statistics)
+        return Start(best.mixture, finer, search.rows is not self.rows)
 
 
 def _rank(run: Run) -> tuple[int, float]:

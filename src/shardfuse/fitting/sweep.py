@@ -190,6 +190,10 @@ class Sweep:
         totals = self.posteriors(mixture, lambda rows, _, span: self._weighted(rows, span))
         return sum(totals) / self.weight
 
+    def rough_densities(self, mixture: Mixture) -> Array:
+        """Each row's log-density, less the base measure, well enough to rank the rows."""
+        return np.concatenate(list(self.posteriors(mixture, lambda rows, *_: rows, single=True)))
+
     def assign(self, mixture: Mixture) -> Array:
         """Return each row's likeliest component."""
         parts = self.posteriors(mixture, lambda _, shares, __: shares.argmax(0), single=True)
