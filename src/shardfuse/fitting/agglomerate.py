@@ -47,10 +47,17 @@ def _entropy(a: Array, b: Array) -> Array:
     return a * np.log1p(b / a) + b * np.log1p(a / b)
 
 
-def agglomerate(family: Product, statistics: Statistics, size: int, bar: float | None = None) -> Array:
+def agglomerate(
+    family: Product,
+    statistics: Statistics,
+    size: int,
+    bar: float | None = None,
+    overlapping: bool = False,
+) -> Array:
     """Return a group number for each component, with `size` groups in all.
 
-    With `bar` there may be more: only pairs that overlap, and cost less than that, are merged.
+    With `bar` there may be more: only pairs that cost less are merged, and if `overlapping` only
+    those that share many rows.
     """
     groups = np.arange(len(statistics))
     while (count := len(statistics)) > size:
@@ -58,8 +65,9 @@ def agglomerate(family: Product, statistics: Statistics, size: int, bar: float |
         cost = merge_costs(family, statistics, first, second)
         order = np.argsort(cost, kind="stable")
         if bar is not None:
-            overlap = OVERLAP * _entropy(statistics.weight[first], statistics.weight[second])
-            if not len(order := order[(cost < np.minimum(bar, overlap))[order]]):
+            entropy = _entropy(statistics.weight[first], statistics.weight[second])
+            allowed = cost < np.minimum(bar, OVERLAP * entropy if overlapping else np.inf)
+            if not len(order := order[allowed[order]]):
                 break
         wanted = max(1, min(count // PACE, (count - size) // (1 if size > 64 else 2)))
         free, chosen = np.ones(count, dtype=bool), list[int]()

@@ -8,8 +8,7 @@ from shardfuse.errors import ShardfuseError, UsageError, check_least, warn
 from shardfuse.families.product import Product
 from shardfuse.fitting.detail import detail_size_for
 from shardfuse.fitting.em import Run, Schedule, default_tol, em, fold
-from shardfuse.fitting.search import Search
-from shardfuse.fitting.spare import drawn_together, respend
+from shardfuse.fitting.spare import drawn_together
 from shardfuse.fitting.start import Start, find_start
 from shardfuse.fitting.survey import conform, inspect, measure_steps
 from shardfuse.fitting.sweep import Sweep
@@ -91,14 +90,10 @@ def fit_table(table: Table, family: Product, options: FitOptions) -> Fitted:
     elif asked != 1:
         start = find_start(rows, asked, options.restarts, options.min_rows, options.seed)
     run = _converge(rows, None if start is None else start.mixture, options)
-    unbounded = options.tol is None and options.max_iter is None
-    if tidy := start is not None and start.sampled and asked != "auto" and unbounded:
-        search = Search(rows, np.random.default_rng(options.seed), options.min_rows)
-        run = respend(search, run, lambda mixture: _converge(rows, mixture, options))
     steady = statistics = family.conceal(run.statistics, options.min_rows)
     if options.init is None and len(statistics) > 1:
-        steady = family.shrink(statistics)
-    mixture = Mixture.estimate(family, drawn_together(rows, run, steady) if tidy else steady)
+        steady = drawn_together(rows, run, family.shrink(statistics))
+    mixture = Mixture.estimate(family, steady)
     _warn_about(table.name, run, asked, options)
 
     stepped = options.init is not None and options.max_iter == 1

@@ -1,11 +1,11 @@
 """Finding a good optimum: fit too many components to a sample, then merge the spare ones away."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from shardfuse.fitting.agglomerate import agglomerate, merge_costs
+from shardfuse.fitting.agglomerate import agglomerate
 from shardfuse.fitting.em import Run, Schedule, em, fold
 from shardfuse.fitting.held_out import HeldOut
 from shardfuse.fitting.kmeans import embed, kmeans
@@ -83,21 +83,6 @@ class Search:
         """Merge a run's components down to `size`, and go on with EM."""
         groups = agglomerate(self.rows.family, run.statistics, size)
         return self.improve(run.statistics.merge(groups), passes, tol)
-
-    def without_flukes(self, run: Run) -> Run:
-        """Merge away small components that explain no more of their rows than chance would."""
-        family, statistics = self.rows.family, run.statistics
-        free = family.added_parameters()
-        groups = np.arange(len(statistics))
-        small, large = groups[statistics.lines < 5 * free], groups[statistics.lines >= 5 * free]
-        if not len(small) or not len(large):
-            return run
-        first, second = np.repeat(small, len(large)), np.tile(large, len(small))
-        costs = merge_costs(family, statistics, first, second).reshape(len(small), -1)
-        flukes = costs.min(1) < 2 * free * statistics.weight.sum() / statistics.lines.sum()
-        groups[small[flukes]] = large[costs.argmin(1)[flukes]]
-        merged = statistics.merge(groups)
-        return replace(run, mixture=Mixture.estimate(family, merged), statistics=merged)
 
     def restore(self, run: Run, size: int) -> Run:
         """Replace components that were folded away, if the rows can bear others."""

@@ -9,6 +9,7 @@ from shardfuse.fitting.em import Run, default_tol
 from shardfuse.fitting.rare import Rarities, find_rarities
 from shardfuse.fitting.search import Search, subsample
 from shardfuse.fitting.sizing import LARGEST_AUTO, Descent, choose_size
+from shardfuse.fitting.spare import PASSES, may_have_spares, respend
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.limits import MAX_PARAMETERS
 from shardfuse.mixture import Mixture, Size
@@ -18,6 +19,7 @@ from shardfuse.table import Array
 LEAST_SAMPLE = 3000
 RESTART_WORK = 2e7  # per pass, shared among the restarts of a small fit
 MOST_RESTARTS = 2
+SAMPLE_CELLS = 2**23
 GROWTH = 8  # from one sample to the next
 
 
@@ -25,7 +27,6 @@ GROWTH = 8  # from one sample to the next
 class Start:
     mixture: Mixture | None  # None for one component, which needs no start
     fine: Mixture | None = None  # more components than the model, for its finer summary
-    sampled: bool = False  # found on only some of the rows
 
 
 def find_start(rows: Sweep, asked: Size, restarts: int | None, min_rows: int, seed: int) -> Start:
@@ -116,20 +117,25 @@ class _Finder:
     def _finish(self, search: Search, best: Run, fine: Run | None, rare: Rarities | None) -> Start:
         """Do most of the converging on ever larger samples, where passes are cheap."""
         size, count = best.mixture.components, GROWTH * len(search.rows)
-        while 3 * count < len(self.rows) and count * len(self.family.columns) < 2**23:
+        while 3 * count < len(self.rows) and count * len(self.family.columns) < SAMPLE_CELLS:
             if (
                 rare is None
                 or count * best.mixture.weights.min() > 30 + 10 * self.family.scarcity()
             ):
                 larger = replace(search, rows=subsample(self.rows, count, self.rng)[0])
-                best = larger.restore(search.without_flukes(best), size)
-                best = larger.improve(best.statistics, 60, default_tol(larger.rows, size))
-                best, search = larger.restore(larger.without_flukes(best), size), larger
+                best, search = self._carried_to(larger, best, 60), larger
             count *= GROWTH
+        whole = search.rows is self.rows or len(self.rows) * len(self.family.columns) > 3 * SAMPLE_CELLS
+        if not whole and may_have_spares(search.rows, best):
+            best = self._carried_to(replace(search, rows=self.rows), best, PASSES)
         if fine is None:
-            return Start(best.mixture, None, search.rows is not self.rows)
-        finer = fine.mixture if rare is None else rare.beside(fine.statistics)
-        return Start(best.mixture, finer, search.rows is not self.rows)
+            return Start(best.mixture)
+        return Start(best.mixture, fine.mixture if rare is None else rare.beside(fine.statistics))
+
+    def _carried_to(self, larger: Search, best: Run, passes: int) -> Run:
+        size = best.mixture.components
+        tol = default_tol(larger.rows, size)
+        return respend(larger, larger.restore(larger.improve(best.statistics, passes, tol), size), tol)
 
 
 def _rank(run: Run) -> tuple[int, float]:
