@@ -41,6 +41,10 @@ class Run:
     converged: bool
     slots: Array  # which of the start's components are left
 
+    def rank(self) -> tuple[int, float]:
+        """Among runs meant to have one size, keeping the components counts before the score."""
+        return self.mixture.components, self.loglik
+
 
 def default_tol(rows: Sweep, components: int) -> float:
     """Stop where a pass gains little beside the noise in the estimate, and beside its own cost."""

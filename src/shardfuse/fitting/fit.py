@@ -8,7 +8,7 @@ from shardfuse.errors import ShardfuseError, UsageError, check_least, warn
 from shardfuse.families.product import Product
 from shardfuse.fitting.detail import detail_size_for
 from shardfuse.fitting.em import Run, Schedule, default_tol, em, fold
-from shardfuse.fitting.spare import drawn_together
+from shardfuse.fitting.spare import drawn_together, with_births
 from shardfuse.fitting.start import Start, find_start
 from shardfuse.fitting.survey import conform, inspect, measure_steps
 from shardfuse.fitting.sweep import Sweep
@@ -90,6 +90,8 @@ def fit_table(table: Table, family: Product, options: FitOptions) -> Fitted:
     elif asked != 1:
         start = find_start(rows, asked, options.restarts, options.min_rows, options.seed)
     run = _converge(rows, None if start is None else start.mixture, options)
+    if options.init is None and options.max_iter is None and start and start.mixture:
+        run = _refilled(rows, run, start.mixture.components, options)
     steady = statistics = family.conceal(run.statistics, options.min_rows)
     if options.init is None and len(statistics) > 1:
         steady = drawn_together(rows, run, family.shrink(statistics))
@@ -131,6 +133,15 @@ def _converge(rows: Sweep, start: Mixture | None, options: FitOptions) -> Run:
     schedule = Schedule(options.max_iter or MAX_ITER, tol, options.min_rows, single)
     exact_finish = work < WORTH_SINGLE or schedule.max_iter == 1
     return em(rows, start, replace(schedule, exact_finish=exact_finish))
+
+
+def _refilled(rows: Sweep, run: Run, size: int, options: FitOptions) -> Run:
+    """Replace components that dwindled on the way, if others will hold their rows."""
+    if options.components == "auto" or not (lost := size - run.mixture.components):
+        return run
+    statistics = with_births(rows, run.statistics, lost, np.random.default_rng(options.seed))
+    again = _converge(rows, Mixture.estimate(rows.family, statistics), options)
+    return max(run, again, key=Run.rank)
 
 
 def _training_loglik(rows: Sweep, mixture: Mixture, statistics: Statistics) -> float:

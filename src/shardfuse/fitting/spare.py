@@ -30,9 +30,9 @@ def may_have_spares(rows: Sweep, run: Run) -> bool:
     return _groups(rows, run, SUSPECT).max() + 1 < run.mixture.components
 
 
-def respend(search: Search, run: Run, tol: float) -> Run:
+def respend(search: Search, run: Run, size: int, tol: float) -> Run:
     """Merge spare components away, and begin others on the rows that are explained worst."""
-    rows, size = search.rows, run.mixture.components
+    rows = search.rows
     for attempt in range(ROUNDS):
         groups = _groups(rows, run, SPARE)
         if groups.max() + 1 == size and not attempt:
@@ -40,25 +40,31 @@ def respend(search: Search, run: Run, tol: float) -> Run:
         # With most of them to spare, EM finds any other cluster by itself.
         if not 0 < (spare := size - groups.max() - 1) <= size / 2:
             break
-        merged = run.statistics.merge(groups)
-        births = _births(search, Mixture.estimate(rows.family, merged), spare)
-        trial = search.improve(stack([merged, births]), PASSES, tol)
-        if trial.mixture.components < size or trial.loglik <= run.loglik:
-            break
-        run = trial
+        start = with_births(rows, run.statistics.merge(groups), spare, search.rng)
+        trial = search.improve(start, PASSES, tol)
+        gain, run = trial.loglik - run.loglik, max(run, trial, key=Run.rank)
+        if gain * len(rows) < 2 * SPARE * rows.family.added_parameters():
+            break  # another round would take a newborn that is still growing for a spare
     return run
 
 
-def _births(search: Search, mixture: Mixture, count: int) -> Statistics:
-    """Group the worst rows by the component that fails them, as it may be covering two clusters."""
-    rows, _ = subsample(search.rows, JUDGED_CELLS // len(mixture.columns), search.rng)
+def with_births(
+    everything: Sweep, statistics: Statistics, count: int, rng: np.random.Generator
+) -> Statistics:
+    """Add up to `count` components on the worst-explained rows.
+
+    Those are grouped by the component that fails them, as it may be covering two clusters.
+    """
+    mixture = Mixture.estimate(everything.family, statistics)
+    rows, _ = subsample(everything, JUDGED_CELLS // len(mixture.columns), rng)
     share = count / (mixture.components + count) / 2
     order = np.argsort(rows.rough_densities(mixture), kind="stable")
     worst = rows.of(rows.table.take(np.sort(order[: int(share * len(rows)) + 1])))
     owner = worst.assign(mixture)
     rank = np.argsort(np.argsort(-np.bincount(owner), kind="stable"))
     groups = renumber(np.minimum(rank[owner], count - 1))
-    return worst.summarize(groups, single=True).scaled(len(search.rows) / len(rows))
+    births = worst.summarize(groups, single=True)
+    return stack([statistics, births.scaled(len(everything) / len(rows))])
 
 
 def drawn_together(rows: Sweep, run: Run, statistics: Statistics) -> Statistics:

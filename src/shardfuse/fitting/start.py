@@ -47,7 +47,7 @@ class _Finder:
         telling = self._is_telling(search, best, fine)
         if rare := self._rarities(search, best):
             with_rare = rare.search.merge(rare.grown(best.mixture), size)
-            best = max(rare.search.improve(best.statistics, 40), with_rare, key=_rank)
+            best = max(rare.search.improve(best.statistics, 40), with_rare, key=Run.rank)
         return self._finish(search, best, fine if telling else None, rare)
 
     def choose(self, restarts: int | None) -> Start:
@@ -98,7 +98,7 @@ class _Finder:
             attempts.append((search.restore(search.merge(fine, size), size), fine))
             if restarts is None and attempts[-1][0].iterations <= 3:
                 break  # EM had nothing to do, so the clusters are clear
-        return max(attempts, key=lambda pair: _rank(pair[0]))
+        return max(attempts, key=lambda pair: pair[0].rank())
 
     def _is_telling(self, search: Search, best: Run, fine: Run) -> bool:
         """Whether the finer mixture may know something, and so is worth a pass over all rows."""
@@ -123,20 +123,16 @@ class _Finder:
                 or count * best.mixture.weights.min() > 30 + 10 * self.family.scarcity()
             ):
                 larger = replace(search, rows=subsample(self.rows, count, self.rng)[0])
-                best, search = self._carried_to(larger, best, 60), larger
+                best, search = _carried_to(larger, best, size, 60), larger
             count *= GROWTH
-        whole = search.rows is self.rows or len(self.rows) * len(self.family.columns) > 3 * SAMPLE_CELLS
-        if not whole and may_have_spares(search.rows, best):
-            best = self._carried_to(replace(search, rows=self.rows), best, PASSES)
+        affordable = len(self.rows) * len(self.family.columns) <= 3 * SAMPLE_CELLS
+        if search.rows is not self.rows and affordable and may_have_spares(search.rows, best):
+            best = _carried_to(replace(search, rows=self.rows), best, size, PASSES)
         if fine is None:
             return Start(best.mixture)
         return Start(best.mixture, fine.mixture if rare is None else rare.beside(fine.statistics))
 
-    def _carried_to(self, larger: Search, best: Run, passes: int) -> Run:
-        size = best.mixture.components
-        tol = default_tol(larger.rows, size)
-        return respend(larger, larger.restore(larger.improve(best.statistics, passes, tol), size), tol)
 
-
-def _rank(run: Run) -> tuple[int, float]:
-    return run.mixture.components, run.loglik
+def _carried_to(larger: Search, best: Run, size: int, passes: int) -> Run:
+    tol = default_tol(larger.rows, size)
+    return respend(larger, larger.improve(best.statistics, passes, tol), size, tol)
