@@ -42,7 +42,8 @@ def _standard(points: Array) -> Array:
     usual = sizes[:, [int(0.98 * (sizes.shape[1] - 1))]]
     cap = 3 * np.where(usual > 0, usual, sizes[:, -1:])
     deviation = np.minimum(sizes, cap, out=sizes).mean(1, keepdims=True) * np.sqrt(np.pi / 2)
-    return ratio(np.clip(points, -1e6 * deviation, 1e6 * deviation, out=sizes), deviation)
+    np.clip(points, -1e6 * deviation, 1e6 * deviation, out=points)
+    return np.divide(points, np.where(deviation > 0, deviation, np.inf), out=points)
 
 
 def _with_thin_directions(points: Array) -> Array:
@@ -58,7 +59,7 @@ def _with_thin_directions(points: Array) -> Array:
 
 def _on_sphere(points: Array) -> Array:
     points = np.vstack([points, np.full(points.shape[1], HORIZON)])
-    return points / np.linalg.norm(points, axis=0)
+    return np.divide(points, np.sqrt(np.einsum("jn,jn->n", points, points)), out=points)
 
 
 def _relevance(points: Array) -> Array:
@@ -84,7 +85,8 @@ def _relevance(points: Array) -> Array:
 def kmeans(points: Array, size: int, rng: np.random.Generator, weights: Array | None) -> Array:
     """Return a group number for each point. There are fewer groups if points run out."""
     weights = np.ones(points.shape[1]) if weights is None else weights
-    lifted = np.vstack([points - points.mean(1, keepdims=True), np.ones(points.shape[1])])
+    lifted = np.vstack([points, np.ones(points.shape[1])])
+    lifted[:-1] -= points.mean(1, keepdims=True)
     centres = _seed(lifted[:-1], size, rng, weights)
     block = max(256, 2**18 // size)
     spans = [slice(start, start + block) for start in range(0, len(weights), block)]
@@ -109,7 +111,7 @@ def kmeans(points: Array, size: int, rng: np.random.Generator, weights: Array | 
 
 def _seed(points: Array, size: int, rng: np.random.Generator, weights: Array) -> Array:
     """Greedy k-means++: of a few far points, take the one that helps most."""
-    norms = (points**2).sum(0)
+    norms = np.einsum("jn,jn->n", points, points)
     nearest = np.full(len(norms), np.inf)
     chosen: list[int] = []
     while len(chosen) < size:

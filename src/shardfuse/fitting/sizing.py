@@ -30,11 +30,20 @@ class Descent:
         self.search, self.rows, family = search, rows, search.rows.family
         # Progress has to be followed until it is small beside one component's penalty.
         self.tol = family.added_parameters() / len(search.rows) / 20
-        self.best = self.above = search.improve(run.statistics, 10, self.tol)
+        passes = 4 if self._costly(run.mixture.components) else 10
+        self.best = self.above = search.improve(run.statistics, passes, self.tol)
+
+    def _costly(self, size: int) -> bool:
+        return self.search.rows.work(size) >= COSTLY
+
+    @property
+    def _finest(self) -> int:
+        """The shortest stride worth taking. A few passes cannot rank sizes within a tenth."""
+        return max(1, self.size // 10) if self._costly(self.size) else 1
 
     def attempt(self, size: int, start: Run | None = None) -> Run:
         """Merge the best run, or `start`, down to `size`, and keep the result if it is better."""
-        passes = 12 if self.search.rows.work(size) < COSTLY else 4
+        passes = 4 if self._costly(size) else 12
         trial = self.search.merge(start or self.best, max(size, 1), passes, self.tol)
         ours, theirs = (penalised(run, self.rows) for run in (trial, self.best))
         # Going back up has to gain something, or two equal sizes would take turns for ever.
@@ -52,14 +61,14 @@ class Descent:
             trial = self.attempt(self.size - stride)
             if trial is self.best:
                 stride = max(1, min(stride, self.size // 3))
-            elif stride > 1:
+            elif stride >= 2 * self._finest:
                 stride //= 2
-            elif self.size == 2 or self.attempt(self.size - 2, trial) is not self.best:
+            elif self.size == 2 or self._finest > 1 or self.attempt(self.size - 2, trial) is not self.best:
                 break
         # A long stride may have passed over the best size.
-        while (gap := self.above.mixture.components - self.size) > 1:
+        while (gap := self.above.mixture.components - self.size) >= 2 * self._finest:
             if (trial := self.attempt(self.size + gap // 2, self.above)) is self.best:
-                return self.finish(max(1, gap // 4))
+                return self.finish(max(self._finest, gap // 4))
             self.above = trial
         return self.best
 
