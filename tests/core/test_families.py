@@ -12,7 +12,7 @@ from scipy import integrate, stats
 from scipy.special import logsumexp
 
 import shardfuse
-from shardfuse.families.registry import FAMILIES
+from shardfuse.families.registry import FAMILIES, parse_family
 from shardfuse.mixture import Mixture
 from shardfuse.statistics import stack
 
@@ -20,7 +20,7 @@ seeds = st.integers(0, 2**32)
 
 
 def test_the_table_covers_every_full_family():
-    full = {name for name, family in FAMILIES.items() if family.full}
+    full = {name for name in FAMILIES if parse_family(name).full}
     assert {case.spec.split(":")[0] for case in CASES} == full
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import PROBABILITY, Domain
 from shardfuse.families.counts import check_shares, to_shares
-from shardfuse.families.kernel import Kernel, Parameters, Precision
+from shardfuse.families.kernel import Kernel, Parameters, Precision, rows_in_cache
 from shardfuse.families.natural import NaturalFamily, NaturalKernel, safe_log
 from shardfuse.limits import MAX_CATEGORIES
 from shardfuse.table import Array
@@ -57,7 +57,7 @@ class Categorical(NaturalFamily):
 
     def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
         dense = len(self.labels) <= DENSE_LABELS
-        return (NaturalKernel if dense else SparseKernel)(self, precision, gaps)
+        return (LabelKernel if dense else SparseKernel)(self, precision, gaps)
 
     def natural(self, parameters: Parameters) -> tuple[Array, Array]:
         chance = parameters["probability"]
@@ -91,21 +91,37 @@ class Categorical(NaturalFamily):
         return np.where(np.isnan(x), np.nan, x == common)
 
 
-class SparseKernel(NaturalKernel):
+class LabelKernel(NaturalKernel):
+    """Keeps a row's label as one small number, from 1, with 0 for a gap."""
+
     @property
     def stored(self) -> int:
-        return 8
+        return 1
 
-    def encode(self, x: Array) -> tuple[Any, Array | None]:
+    def encode(self, x: Array) -> Array:
+        return (np.fmax(x, -1) + 1).astype(np.int16)
+
+    def expand(self, encoded: Array) -> tuple[Any, Array | None]:
+        return self.indicators(encoded), (encoded > 0).astype(self.dtype) if self.gaps else None
+
+    def indicators(self, codes: Array) -> Any:
+        features = (codes == np.arange(self.width, dtype=np.int16)[:, None]).astype(self.dtype)
+        features[0] = 1
+        return features
+
+
+class SparseKernel(LabelKernel):
+    def chunk_rows(self, components: int) -> int:
+        return rows_in_cache(8 + 2 * components)
+
+    def indicators(self, codes: Array) -> Any:
         from scipy.sparse import csc_array
 
-        seen, count = ~np.isnan(x), x.shape[1]
-        index = np.column_stack([np.zeros(count), np.nan_to_num(x[0]) + 1]).astype(np.int32)
-        values = np.column_stack([np.ones(count), seen[0]]).astype(self.dtype)
-        entries = (values.ravel(), index.ravel(), np.arange(0, 2 * count + 1, 2))
-        return csc_array(entries, (self.width, count)), (
-            seen.astype(self.dtype) if self.gaps else None
-        )
+        count = codes.shape[1]
+        index = np.column_stack([np.zeros(count, np.int32), codes[0]])
+        values = np.column_stack([np.ones(count, self.dtype), codes[0] > 0])
+        entries = (values.ravel(), index.ravel(), np.arange(0, 2 * count + 1, 2, dtype=np.int32))
+        return csc_array(entries, (self.width, count))
 
     def log_density(self, terms: Any, chunk: Any) -> tuple[Array, None]:
         return np.ascontiguousarray(super().log_density(terms, chunk)[0]), None

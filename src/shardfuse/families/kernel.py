@@ -21,6 +21,11 @@ LOG_ZERO = -1e250  # stands for log 0 in matrix products, where -inf times 0 wou
 IMPOSSIBLE = -1e200  # a log-density below this came from LOG_ZERO
 
 
+def rows_in_cache(numbers: int) -> int:
+    """How many rows a chunk may have, if a pass touches so many numbers for each."""
+    return int(np.clip(2**20 // numbers, 256, 2**17))
+
+
 class Precision(IntEnum):
     SINGLE = 0  # float32 inside a chunk, about one centre for all components
     DOUBLE = 1  # the same in float64
@@ -93,8 +98,7 @@ class Kernel(ABC):
         return self
 
     def chunk_rows(self, components: int) -> int:
-        """As many as keep a chunk's work in cache."""
-        return int(np.clip(2**20 // (self.width + 2 * components), 256, 2**17))
+        return rows_in_cache(self.width + 2 * components)
 
     @abstractmethod
     def encode(self, x: Array) -> Any:
@@ -130,3 +134,9 @@ class Kernel(ABC):
     def rounding(self, terms: Terms, sums: Any) -> float:
         """What rounding the terms took from the total log-likelihood."""
         return 0.0
+
+
+def shared_chunk_rows(kernels: list[Kernel], components: int) -> int:
+    """Each kernel costs its own calls for a chunk, so only memory makes many shorten it."""
+    sizes = [kernel.chunk_rows(components) for kernel in kernels]
+    return min(*sizes, max(512, int(8 / sum(1 / size for size in sizes))))

@@ -49,11 +49,13 @@ def solve_dirichlet(mean_log: Array, step: Array | None) -> Array:
 
 
 def dirichlet_draws(alpha: Array, count: int, rng: np.random.Generator) -> Array:
-    """Draw in logs: at small concentrations every part would underflow to 0."""
     size = (count, *alpha.shape)
-    logs = np.log(rng.standard_gamma(alpha + 1, size)) - rng.standard_exponential(size) / alpha
-    parts = np.exp(logs - logs.max(-1, keepdims=True))
-    return np.clip(parts / parts.sum(-1, keepdims=True), TINY, BELOW_ONE)
+    if alpha.min() > 0.1:
+        parts = rng.standard_gamma(alpha, size)
+    else:  # in logs, or every part could underflow to 0
+        logs = np.log(rng.standard_gamma(alpha + 1, size)) - rng.standard_exponential(size) / alpha
+        parts = np.exp(logs - logs.max(-1, keepdims=True))
+    return np.clip(parts / np.einsum("...j->...", parts)[..., None], TINY, BELOW_ONE)
 
 
 def dirichlet_spread(alpha: Array, total: Array) -> tuple[Array, Array]:

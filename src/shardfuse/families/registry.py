@@ -3,51 +3,50 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
-from shardfuse.families.categorical import Categorical
-from shardfuse.families.counts import Bernoulli, Geometric, Multinomial, Poisson
-from shardfuse.families.curved import Ellipse, FixedVariation
-from shardfuse.families.curved_defined import Defined, Map, Region
 from shardfuse.families.gaussian import GAUSSIANS
-from shardfuse.families.lognormal import LogNormal
-from shardfuse.families.positive import Exponential, Gamma
 from shardfuse.families.product import Product
-from shardfuse.families.proportions import Beta, Dirichlet
-from shardfuse.families.vonmises import VonMises
 from shardfuse.table import Array, column_key
 
-FAMILIES: dict[str, type[Family]] = {
-    "gaussian": GAUSSIANS["full"],
-    "lognormal": LogNormal,
-    "exponential": Exponential,
-    "gamma": Gamma,
-    "beta": Beta,
-    "dirichlet": Dirichlet,
-    "vonmises": VonMises,
-    "poisson": Poisson,
-    "geometric": Geometric,
-    "bernoulli": Bernoulli,
-    "categorical": Categorical,
-    "multinomial": Multinomial,
-    "ellipse": Ellipse,
-    "gaussian-cv": FixedVariation,
+if TYPE_CHECKING:
+    from shardfuse.families.curved_defined import Map
+
+# Each is loaded on first use, since on a small shard imports are most of the time.
+FAMILIES = {
+    "gaussian": "gaussian:Gaussian",
+    "lognormal": "lognormal:LogNormal",
+    "exponential": "positive:Exponential",
+    "gamma": "positive:Gamma",
+    "beta": "proportions:Beta",
+    "dirichlet": "proportions:Dirichlet",
+    "vonmises": "vonmises:VonMises",
+    "poisson": "counts:Poisson",
+    "geometric": "counts:Geometric",
+    "bernoulli": "counts:Bernoulli",
+    "categorical": "categorical:Categorical",
+    "multinomial": "counts:Multinomial",
+    "ellipse": "curved:Ellipse",
+    "gaussian-cv": "curved:FixedVariation",
 }
 _DEFINED: dict[str, Family] = {}  # by `curved_family`, in this process
 
 
 def curved_family(
-    name: str, parent: str | Family, map: Map, *, start: Any = None, bounds: Any = None
+    name: str, parent: str | Family, map: "Map", *, start: Any = None, bounds: Any = None
 ) -> Family:
     """Define the part of `parent` that `map` reaches, and make `name` stand for it.
 
     `map` takes the vector theta and returns a dict of the parent's parameters. `bounds` is a
     (low, high) for each entry of theta, with None for no bound; `start` is a theta, or several.
     """
+    from shardfuse.families.curved_defined import Defined, Region
+
     if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in (*FAMILIES, "gmm", "product"):
         raise UsageError(
             f"{name!r} cannot name a family; use lower-case letters, digits, - and _, and no "
@@ -76,7 +75,7 @@ def parse_family(spec: str | Family, covariance: str | None = None) -> Family:
             raise UsageError(f"unknown covariance {chosen!r}; choose from {', '.join(GAUSSIANS)}")
         kind: type[Family] = GAUSSIANS[chosen]
     elif name in FAMILIES:
-        kind = FAMILIES[name]
+        kind = resolve_name(f"shardfuse.families.{FAMILIES[name]}")
     elif name in _DEFINED:
         if options:
             raise UsageError(f"{name} takes no options")
@@ -102,7 +101,7 @@ def suitable_family(blocks: Iterable[Array]) -> str:
     """Name the most specific common family that holds every one of these values."""
     names = ["bernoulli", "poisson", "beta", "gamma", "exponential", "gaussian"]
     for x in blocks:
-        names = [name for name in names[:-1] if FAMILIES[name]().outside(x) is None] + names[-1:]
+        names = [name for name in names[:-1] if parse_family(name).outside(x) is None] + names[-1:]
     return names[0]
 
 

@@ -143,8 +143,9 @@ class Converter:
         codes = self.codes[position]
         filled = ~np.isnan(column)
         local = column[filled].astype(np.intp)
-        lasting = np.zeros(len(texts))
-        for code in dict.fromkeys(local.tolist()):
+        lasting, first = np.zeros(len(texts)), np.full(len(texts), len(local))
+        np.minimum.at(first, local, np.arange(len(local)))
+        for code in np.argsort(first)[: np.count_nonzero(first < len(local))].tolist():
             lasting[code] = codes.setdefault(texts[code], len(codes))
         if len(codes) > MAX_CATEGORIES:
             raise ShardfuseError(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardfuse.cores import in_threads
-from shardfuse.families.kernel import IMPOSSIBLE, Kernel, Precision, Terms
+from shardfuse.families.kernel import IMPOSSIBLE, Kernel, Precision, Terms, shared_chunk_rows
 from shardfuse.families.product import Product
 from shardfuse.mixture import Mixture
 from shardfuse.statistics import Statistics
@@ -225,7 +225,7 @@ class Sweep:
             ]
             self._kernels[precision][0].alone = len(self.family.factors) == 1
         kernels = [kernel.suited_to(components) for kernel in self._kernels[precision]]
-        count = -(-len(self) // min(kernel.chunk_rows(components) for kernel in kernels))
+        count = -(-len(self) // shared_chunk_rows(kernels, components))
         if self.work(components) > WORTH_THREADS:
             count += count % 2
         last = self._layouts.get(precision)
