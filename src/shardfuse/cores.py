@@ -2,12 +2,12 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from shardfuse.errors import UsageError
 
@@ -15,6 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+STREAM_CORES = 8  # one thread feeds a stream, so more would only hold more of it in memory
 
 _granted: ContextVar[int | None] = ContextVar("cores", default=None)
 _blas_held: ContextVar[bool] = ContextVar("blas_held", default=False)
@@ -50,47 +51,78 @@ def limit_cores(jobs: int | None = None) -> Iterator[None]:
             limiter.restore_original_limits()
 
 
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Yield `work` of each item, in order. Work that is shared out starts no further threads."""
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `work` of each item, in order. A stream is read only a few items ahead.
+
+    Work that is shared out starts no further threads.
+    """
     cores = core_count()
-    return map(work, items) if cores == 1 or len(items) < 2 else _shared(work, items, cores)
+    alone = cores == 1 or (isinstance(items, Sized) and len(items) < 2)
+    return map(work, items) if alone else _shared(work, items, cores)
 
 
-def _shared(work: Callable[[Item], Result], items: Sequence[Item], cores: int) -> Iterator[Result]:
-    """The caller works too: waking a thread for every result would cost a tenth of a short pass."""
-    waiting, done = deque(enumerate(items)), dict[int, Result]()
+class _Queue(Generic[Item, Result]):
+    """Work that any thread may take. A fault is kept for its turn, so the first is reported."""
 
-    def take_one() -> bool:
+    def __init__(self, work: Callable[[Item], Result]) -> None:
+        self.work = work
+        self.waiting: deque[tuple[int, Item]] = deque()
+        self.done: dict[int, Result | Exception] = {}
+        self.helpers: list[Future[None]] = []
+
+    def take_one(self) -> bool:
         try:
-            index, item = waiting.popleft()
+            index, item = self.waiting.popleft()
         except IndexError:
             return False
-        done[index] = work(item)
+        try:
+            self.done[index] = self.work(item)
+        except Exception as error:
+            self.done[index] = error
         return True
 
-    def take_all() -> None:
-        while take_one():
+    def take_all(self) -> None:
+        while self.take_one():
             pass
 
-    pool, own = _pool(cores, os.getpid()), _on_one_core()
-    helpers = [pool.submit(_on_one_core().run, take_all) for _ in range(min(cores, len(items)) - 1)]
+    def staff(self, cores: int) -> None:
+        self.helpers = [helper for helper in self.helpers if not helper.done()]
+        if self.waiting and len(self.helpers) < cores - 1:
+            self.helpers.append(_pool(cores, os.getpid()).submit(_one_core().run, self.take_all))
+
+    def result(self, index: int) -> Result:
+        """The caller works too: to wake it for every result would cost a tenth of a short pass."""
+        while index not in self.done:
+            if not _one_core().run(self.take_one):
+                busy = [helper for helper in self.helpers if not helper.cancel()]
+                self.helpers = list(wait(busy, return_when=FIRST_COMPLETED).not_done)
+        if isinstance(result := self.done.pop(index), Exception):
+            raise result
+        return result
+
+
+def _shared(work: Callable[[Item], Result], items: Iterable[Item], cores: int) -> Iterator[Result]:
+    queue, turns = _Queue(work), deque[int]()
+    ahead = len(items) if isinstance(items, Sized) else 2 * min(cores, STREAM_CORES)
     try:
-        for index in range(len(items)):
-            while index not in done:
-                if not own.run(take_one) and not (helper := helpers.pop()).cancel():
-                    helper.result()
-            yield done.pop(index)
+        for index, item in enumerate(items):
+            queue.waiting.append((index, item))
+            turns.append(index)
+            queue.staff(cores)
+            if len(turns) > ahead:
+                yield queue.result(turns.popleft())
+        yield from map(queue.result, turns)
     finally:
-        waiting.clear()
+        queue.waiting.clear()
 
 
 def in_background(work: Callable[[], Result]) -> Callable[[], Result]:
     """Start `work` if there is a core to spare; the function returned waits for its result."""
     cores = core_count()
-    return work if cores == 1 else _pool(cores, os.getpid()).submit(_on_one_core().run, work).result
+    return work if cores == 1 else _pool(cores, os.getpid()).submit(_one_core().run, work).result
 
 
-def _on_one_core() -> Context:
+def _one_core() -> Context:
     context = copy_context()
     context.run(_granted.set, 1)
     return context

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from shardfuse.cores import in_threads
 from shardfuse.errors import ShardfuseError
 from shardfuse.files.arrow import contiguous, map_texts, to_coded, to_numpy
 from shardfuse.files.cells import GAPS, TRUTH, mostly_numbers, shown
@@ -25,7 +26,6 @@ from shardfuse.files.records import (
     whole_records,
 )
 from shardfuse.files.source import Block, Coded, Source
-from shardfuse.files.threads import ordered_map
 from shardfuse.limits import MAX_LINE_BYTES
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -127,7 +127,7 @@ class TextSource(Source):
         for i in numeric:
             truths = any(cell.lower() in TRUTH for cell in self.sample[i][:20])
             types[i] = _TEXT if truths else pa.float64()
-        return ordered_map(partial(self._block, types, keep), self.records)
+        return in_threads(partial(self._block, types, keep), self.records)
 
     def _block(
         self, types: dict[int, Any], keep: Sequence[int], records: Records

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
+from shardfuse.cores import in_threads
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.files.arrays import coded
 from shardfuse.files.cells import looks_numeric, shown, to_number
@@ -104,8 +105,6 @@ def _write_parquet(file: BinaryIO, names: list[str], blocks: Iterable[Columns]) 
 
 
 def _write_csv(file: BinaryIO, names: list[str], blocks: Iterable[Columns]) -> None:
-    from shardfuse.files.threads import ordered_map
-
     def batches() -> Iterator[Any]:
         step = max(1, BLOCK_CELLS // len(names))
         for batch in (_arrow_table(names, block) for block in blocks):
@@ -116,7 +115,7 @@ def _write_csv(file: BinaryIO, names: list[str], blocks: Iterable[Columns]) -> N
     if any(looks_numeric(cell) or re.search(r'[\s,;|"]|^#', cell) for cell in cells):
         cells = ['"' + cell.replace('"', '""') + '"' for cell in cells]
     file.write(",".join(cells).encode(errors="backslashreplace") + b"\n")
-    for text in ordered_map(_csv_rows, batches()):
+    for text in in_threads(_csv_rows, batches()):
         file.write(text)
 
 
