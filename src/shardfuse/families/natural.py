@@ -32,6 +32,13 @@ def sum_of_logs(x: Array) -> Array:
     return np.log(products).sum(1) + np.log(x[:, whole:]).sum(1)
 
 
+def _padded(rows: Array, spare: int) -> Array:
+    """BLAS multiplies four rows in less time than three, and often than one or two."""
+    if not spare or len(rows) == 1:
+        return rows
+    return np.concatenate([rows, np.zeros((spare, rows.shape[1]), rows.dtype)])
+
+
 class FeatureKernel(Kernel):
     """A chunk is its features under a row of ones, and a mask of the gaps if it has any."""
 
@@ -59,18 +66,21 @@ class FeatureKernel(Kernel):
         rounded = exact.astype(self.dtype)
         if np.abs(natural).max() > 1e30:
             risk = max(risk, 1e5)  # beyond the range of float32
-        return Terms(risk, (rounded, normaliser.astype(self.dtype), exact - rounded))
+        spare = -len(rounded) % 4
+        padded = _padded(rounded, spare if spare == 1 or self.width >= 48 else 0)
+        return Terms(risk, (padded, normaliser.astype(self.dtype), exact - rounded))
 
     def log_density(self, terms: Terms, chunk: Any) -> tuple[Array, None]:
         features, seen = chunk
-        densities = terms.arrays[0] @ features
+        densities = (terms.arrays[0] @ features)[: len(terms.arrays[1])]
         if seen is not None:
             densities -= terms.arrays[1] @ seen
         return densities, None
 
     def accumulate(self, chunk: Any, shares: Array, reused: None) -> Array:
-        sums = [part @ shares.T for part in chunk if part is not None]
-        return np.concatenate(sums, dtype=np.float64).T
+        padded = _padded(shares, -len(shares) % 4 if len(shares) % 8 > 2 else 0)
+        sums = [part @ padded.T for part in chunk if part is not None]
+        return np.concatenate(sums, dtype=np.float64).T[: len(shares)]
 
     def moments(self, sums: Array) -> Moments:
         weight, totals = sums[:, 0], sums[:, 1 : self.width]
