@@ -16,7 +16,7 @@ from shardfuse.files.tables import read_table
 from shardfuse.fitting.scoring import Scorer
 from shardfuse.mixture import Fitted
 from shardfuse.scikit import to_gaussian_mixture
-from shardfuse.table import Array
+from shardfuse.table import Array, label_codes
 
 BY_CONTENT = ReadOptions()
 
@@ -63,7 +63,7 @@ class Model(Fitted):
         mixed = rows.astype(object)
         for name, labels in self.family.labels.items():
             index = self.columns.index(name)
-            codes = np.nan_to_num(rows[:, index], nan=-1).astype(np.intp)
+            codes = label_codes(rows[:, index])
             mixed[:, index] = np.array([*labels, None], dtype=object)[codes]
         return mixed
 

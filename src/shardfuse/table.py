@@ -18,6 +18,17 @@ def column_key(name: str) -> str:
     return name.strip().casefold()
 
 
+def label_codes(column: Array) -> Array:
+    """Return a labelled column as indices, with -1 for a gap."""
+    return np.fmax(column, -1).astype(np.intp)
+
+
+def gap_patterns(gaps: Array) -> tuple[Array, Array]:
+    """Return the distinct rows of a (rows, columns) mask, packed, and each row's index in them."""
+    packed = np.ascontiguousarray(np.packbits(gaps, axis=1))
+    return np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)
+
+
 def _row_number(index: int) -> str:
     return f"row {index + 1}"
 

@@ -1,8 +1,8 @@
 """Builds the typer application, and gives every command the options that all share.
 
 A command is a plain function. It gains -q, -v and --jobs, and runs with its cores bounded. A
-parameter `reading: ReadOptions` becomes the reading options. The docstring is the help, and what
-follows "Examples:" in it is printed as it is written.
+parameter `reading` or `fitting` becomes the options of that function in `options`, and gets its
+result. The docstring is the help, and what follows "Examples:" in it is printed as it is written.
 """
 
 import inspect
@@ -18,6 +18,7 @@ from shardfuse.cli import console, options
 from shardfuse.cli.registry import COMMANDS
 from shardfuse.cores import core_count, limit_cores
 
+_BUNDLES: dict[str, Callable[..., Any]] = {"fitting": options.fitting, "reading": options.reading}
 _GREEDY = ("--train", "--test", "--data")
 
 
@@ -66,20 +67,22 @@ def _help(function: Callable[..., None]) -> dict[str, Any]:
 
 def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
     own = dict(inspect.signature(command).parameters)
-    reads = own.pop("reading", None) is not None
-    reading = inspect.signature(options.reading).parameters if reads else {}
+    bundles = {
+        name: inspect.signature(_BUNDLES[name]).parameters for name in _BUNDLES if name in own
+    }
     shared = inspect.signature(options.shared).parameters
 
     def run(*, jobs: int | None, quiet: bool, verbose: bool, **given: Any) -> None:
         console.set_verbosity(quiet, verbose)
-        if reads:
-            given["reading"] = options.reading(**{name: given.pop(name) for name in reading})
+        for bundle, names in bundles.items():
+            given[bundle] = _BUNDLES[bundle](**{name: given.pop(name) for name in names})
         cores = core_count() if jobs is None else jobs
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # we thread ourselves, and idle threads spin
         with limit_cores(cores):
             command(**given)
 
-    every = [p.replace(kind=p.KEYWORD_ONLY) for p in {**own, **reading, **shared}.values()]
+    groups = [{k: p for k, p in own.items() if k not in bundles}, *bundles.values(), shared]
+    every = [p.replace(kind=p.KEYWORD_ONLY) for group in groups for p in group.values()]
     run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in every}
     return run

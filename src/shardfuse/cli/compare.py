@@ -1,7 +1,7 @@
 """shardfuse compare"""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -27,6 +27,7 @@ def command(
     shards: options.ShardPaths,
     test: options.Test,
     reading: ReadOptions,
+    fitting: dict[str, Any],
     as_json: options.Json = False,
     plot: Annotated[
         str | None, Option("--plot", metavar="FILE", help="Also draw it: .png, .svg or .pdf.")
@@ -34,21 +35,6 @@ def command(
     samples: Annotated[
         int | None, Option("--samples", metavar="N", help="Draws from each model, as in combine.")
     ] = None,
-    family: options.Family = None,
-    families: options.Families = None,
-    components: options.Components = None,
-    covariance: options.Covariance = None,
-    columns: options.Columns = None,
-    exclude: options.Exclude = None,
-    weight_column: options.WeightColumn = None,
-    missing: options.Missing = "model",
-    init: options.Init = None,
-    max_iter: options.MaxIter = None,
-    tol: options.Tol = None,
-    restarts: options.Restarts = None,
-    min_rows: options.MinRows = 3,
-    detail: options.Detail = True,
-    seed: options.Seed = 0,
 ) -> None:
     """Try every method on your shards, beside a central fit.
 
@@ -60,7 +46,7 @@ def command(
     from shardfuse.reports.comparison import compare
     from shardfuse.reports.plotting import check_picture, plot_comparison
 
-    inputs = [*shards, *(test or ()), init or ""]
+    inputs = [*shards, *(test or ()), fitting["init"] or ""]
     check_stdin_once(inputs)
     if plot == "-":
         raise UsageError("--plot needs a file, as the results go to stdout")
@@ -68,27 +54,7 @@ def command(
         protect_inputs([plot], inputs)
         check_picture(plot)
     with console.working("Comparing"):
-        trials = compare(
-            shards,
-            test,
-            family,
-            options.size(components),
-            samples=samples,
-            families=options.families(families),
-            covariance=covariance,
-            columns=options.names(columns),
-            exclude=options.names(exclude),
-            weight_column=weight_column,
-            missing=missing,
-            init=init,
-            max_iter=max_iter,
-            tol=tol,
-            restarts=restarts,
-            min_rows=min_rows,
-            detail=detail,
-            seed=seed,
-            reading=reading,
-        )
+        trials = compare(shards, test, samples=samples, reading=reading, **fitting)
     if as_json:
         console.print_json(list(map(asdict, trials)))
     else:

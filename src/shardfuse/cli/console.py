@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
+from shardfuse.files.escaping import printable
 from shardfuse.files.output import write_errors
 
 _verbosity = 0
@@ -16,13 +17,6 @@ _bar_shown = False
 def set_verbosity(quiet: bool, verbose: bool) -> None:
     global _verbosity
     _verbosity = -1 if quiet else int(verbose)
-
-
-def clean(text: str) -> str:
-    """Spell out whatever a terminal would obey rather than show, line breaks included."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _styled(text: str, code: str, stream: TextIO) -> str:
@@ -38,7 +32,7 @@ def _write(text: str) -> None:
 
 def out(line: str = "") -> None:
     """Print one line of results, never wrapped or cut."""
-    _write(clean(line))
+    _write(printable(line))
 
 
 def print_json(value: Any) -> None:
@@ -61,7 +55,7 @@ def print_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], left: Container[int] = (0,)
 ) -> None:
     """Print aligned columns: those whose positions are in `left` to the left, others right."""
-    cells = [[clean(cell) for cell in row] for row in (header, *rows)]
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(width_of, column)) for column in zip(*cells, strict=True)]
 
     def padded(index: int, cell: str) -> str:
@@ -77,7 +71,7 @@ def _tell(message: str, label: str = "", colour: str = "") -> None:
     if _bar_shown:
         prefix = "\r\x1b[K" + prefix  # in the bar's place; it is drawn again below
     with suppress(OSError):  # a lost message must not stop the work, or change the exit status
-        sys.stderr.write(f"{prefix}{clean(message)}\n")
+        sys.stderr.write(f"{prefix}{printable(message)}\n")
 
 
 def error(message: str) -> None:
@@ -120,7 +114,7 @@ def working(title: str, streams: bool = False) -> Iterator[None]:
     global _bar_shown
     _bar_shown = True
     try:
-        with showing_progress(clean(title)):
+        with showing_progress(printable(title)):
             yield
     finally:
         _bar_shown = False

@@ -1,7 +1,7 @@
 """shardfuse fit"""
 
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
@@ -18,25 +18,11 @@ if TYPE_CHECKING:
 def command(
     shards: options.ShardPaths,
     reading: ReadOptions,
+    fitting: dict[str, Any],
     output: Annotated[
         str | None,
         Option("-o", "--output", metavar="PATH", help="A file, a folder, or - (stdout)."),
     ] = None,
-    family: options.Family = None,
-    families: options.Families = None,
-    components: options.Components = None,
-    covariance: options.Covariance = None,
-    columns: options.Columns = None,
-    exclude: options.Exclude = None,
-    weight_column: options.WeightColumn = None,
-    missing: options.Missing = "model",
-    init: options.Init = None,
-    max_iter: options.MaxIter = None,
-    tol: options.Tol = None,
-    restarts: options.Restarts = None,
-    seed: options.Seed = 0,
-    min_rows: options.MinRows = 3,
-    detail: options.Detail = True,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Fit a model to each shard on its own.
@@ -49,25 +35,8 @@ def command(
     """
     from shardfuse.api.fit import Fitter
 
-    check_stdin_once([*shards, init or ""])
-    fitter = Fitter.of(
-        family,
-        options.size(components),
-        covariance=covariance,
-        families=options.families(families),
-        columns=options.names(columns),
-        exclude=options.names(exclude),
-        weight_column=weight_column,
-        missing=missing,
-        init=init,
-        max_iter=max_iter,
-        tol=tol,
-        restarts=restarts,
-        seed=seed,
-        min_rows=min_rows,
-        detail=detail,
-        reading=reading,
-    )
+    check_stdin_once([*shards, fitting["init"] or ""])
+    fitter = Fitter.of(**fitting, reading=reading)
     folder, targets = plan_models(shards, output)
     protect_inputs(targets.values(), shards)
     with folder_made(folder), console.working("Fitting", streams="-" in targets.values()):

@@ -1,6 +1,6 @@
 """Options that several commands take. Paths stay strings, so that `-` and `dir/` survive."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -104,6 +104,32 @@ def reading(
     return ReadOptions(delimiter, decimal, encoding, skip_rows, header)
 
 
+def fitting(
+    family: Family = None,
+    families: Families = None,
+    components: Components = None,
+    covariance: Covariance = None,
+    columns: Columns = None,
+    exclude: Exclude = None,
+    weight_column: WeightColumn = None,
+    missing: Missing = "model",
+    init: Init = None,
+    max_iter: MaxIter = None,
+    tol: Tol = None,
+    restarts: Restarts = None,
+    seed: Seed = 0,
+    min_rows: MinRows = 3,
+    detail: Detail = True,
+) -> dict[str, Any]:
+    """Return the keywords of `shardfuse.fit`."""
+    return locals() | {
+        "families": _families(families),
+        "components": size(components),
+        "columns": names(columns),
+        "exclude": names(exclude),
+    }
+
+
 def size(text: str | None) -> int | Literal["auto"] | None:
     if text is None:
         return None
@@ -126,7 +152,7 @@ def names(given: list[str] | None) -> tuple[str, ...] | None:
         raise UsageError(f"cannot read the list of columns {given[-1]!r}: {error}") from None
 
 
-def families(given: list[str] | None) -> dict[tuple[str, ...], str]:
+def _families(given: list[str] | None) -> dict[tuple[str, ...], str]:
     """Read each COLUMNS=FAMILY[:key=value]. A column's name may itself hold = or :."""
     import re
 

@@ -7,6 +7,7 @@ from math import floor, log10
 from typing import Any
 
 from shardfuse.cli import console, options
+from shardfuse.files.escaping import abridged, printable
 
 WIDTH = 100
 NAME_WIDTH = 24
@@ -28,10 +29,10 @@ def command(model: options.ModelPath, as_json: options.Json = False) -> None:
     width = max(40, min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns))
     for title, text in _heading(facts):
         for line in textwrap.wrap(
-            console.clean(text), width, initial_indent=title.ljust(12), subsequent_indent=" " * 12
+            printable(text), width, initial_indent=title.ljust(12), subsequent_indent=" " * 12
         ):
             console.out(line)
-    names = ["component", "weight", *(_short(name) for name in facts["columns"])]
+    names = ["component", "weight", *(abridged(name, NAME_WIDTH) for name in facts["columns"])]
     families = ["", "", *(spec.partition(":")[0] for spec in facts["families"].values())]
     first = [names, families] if facts["family"] == "product" else [names]
     cells = [_cells(index, one) for index, one in enumerate(facts["components"])]
@@ -72,7 +73,7 @@ def _cell(centre: float | str | None, spread: float) -> str:
     if centre is None:
         return "empty"
     if isinstance(centre, str):
-        return f"{_short(centre)} ({1 - spread:.0%})"
+        return f"{abridged(centre, NAME_WIDTH)} ({1 - spread:.0%})"
     if not 0 < spread < float("inf") or not abs(centre) < float("inf"):
         return f"{centre:.6g} ± {spread:.3g}"
     # The centre is shown to the last digit that the spread is, however large it may be.
@@ -81,11 +82,6 @@ def _cell(centre: float | str | None, spread: float) -> str:
         return f"{centre:z.{max(decimals, 0)}f} ± {spread:.{max(decimals, 0)}f}"
     digits = min(max(floor(log10(abs(centre) or spread)) + decimals + 1, 1), 12)
     return f"{centre:z.{digits}g} ± {spread:.3g}"
-
-
-def _short(text: str) -> str:
-    text, half = console.clean(text), NAME_WIDTH // 2
-    return text if len(text) <= NAME_WIDTH else f"{text[:half]}…{text[1 - half :]}"
 
 
 def _room(column: list[str]) -> int:

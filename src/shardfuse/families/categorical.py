@@ -12,7 +12,7 @@ from shardfuse.families.counts import check_shares, to_shares
 from shardfuse.families.kernel import Kernel, Parameters, Precision, rows_in_cache
 from shardfuse.families.natural import NaturalFamily, NaturalKernel, safe_log
 from shardfuse.limits import MAX_CATEGORIES
-from shardfuse.table import Array
+from shardfuse.table import Array, label_codes
 
 DENSE_LABELS = 48  # with more, a row of indicators costs more than an index
 
@@ -99,7 +99,7 @@ class LabelKernel(NaturalKernel):
         return 1
 
     def encode(self, x: Array) -> Array:
-        return (np.fmax(x, -1) + 1).astype(np.int16)
+        return (label_codes(x) + 1).astype(np.int16)
 
     def expand(self, encoded: Array) -> tuple[Any, Array | None]:
         return self.indicators(encoded), (encoded > 0).astype(self.dtype) if self.gaps else None

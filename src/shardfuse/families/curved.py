@@ -13,7 +13,7 @@ from shardfuse.families.base import FINITE, Domain, Family, number_text
 from shardfuse.families.covariance import variance_floor
 from shardfuse.families.curved_search import maximise
 from shardfuse.families.gaussian import DiagonalGaussian
-from shardfuse.families.kernel import Kernel, Parameters, Precision
+from shardfuse.families.kernel import Kernel, Parameters, Precision, components_of
 from shardfuse.statistics import Moments
 from shardfuse.table import Array
 
@@ -93,7 +93,7 @@ class Curved(Family):
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
         point = self.point(one["theta"][None])
-        return self.parent.sample({name: values[0] for name, values in point.items()}, count, rng)
+        return self.parent.sample(components_of(point, 0), count, rng)
 
     def describe(self, parameters: Parameters) -> tuple[Array, Array]:
         return self.parent.describe(self.point(parameters["theta"]))

@@ -16,7 +16,7 @@ from shardfuse.families.gaussian_careful import CarefulKernel
 from shardfuse.families.gaussian_kernels import whiten_in_frame
 from shardfuse.families.kernel import Frame, Kernel, Parameters, Precision, Terms
 from shardfuse.statistics import Moments, ratio
-from shardfuse.table import Array
+from shardfuse.table import Array, gap_patterns
 
 OFFSET_RELIEF = 100
 WORTH_A_GROUP = 1500  # rows x gaps^3 that pay for the calls that one more group takes
@@ -40,9 +40,8 @@ class Chunk:
 
 def group_rows(gaps: Array) -> Iterator[Group]:
     counts = gaps.sum(0)
-    packed = np.ascontiguousarray(np.packbits(gaps, axis=0).T)
-    keys = packed.view(f"V{packed.shape[1]}")[:, 0]
-    _, pattern, repeats = np.unique(keys, return_inverse=True, return_counts=True)
+    _, pattern = gap_patterns(gaps.T)
+    repeats = np.bincount(pattern)
     common = (repeats[pattern] - 1) * counts**3 >= WORTH_A_GROUP
     label = np.where(common, len(gaps) + 1 + pattern, counts)
     for value in np.unique(label[counts > 0]):

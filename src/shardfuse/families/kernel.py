@@ -5,6 +5,7 @@ operation runs along a long contiguous axis.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -19,6 +20,15 @@ Parameters = dict[str, Array]
 SINGLE_RISK = 2e4  # leaves float32 three digits in the worst direction
 LOG_ZERO = -1e250  # stands for log 0 in matrix products, where -inf times 0 would be NaN
 IMPOSSIBLE = -1e200  # a log-density below this came from LOG_ZERO
+
+
+def components_of(parameters: Parameters, index: Array | slice | int) -> Parameters:
+    return {name: values[index] for name, values in parameters.items()}
+
+
+def side_by_side(parts: Sequence[Parameters]) -> Parameters:
+    """Put the components of all parts in one set of parameters."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def rows_in_cache(numbers: int) -> int:

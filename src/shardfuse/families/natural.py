@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from shardfuse.families.base import Family, complete_moments
-from shardfuse.families.kernel import LOG_ZERO, Kernel, Parameters, Precision, Terms
+from shardfuse.families.kernel import LOG_ZERO, Kernel, Parameters, Precision, Terms, components_of
 from shardfuse.statistics import Moments, ratio
 from shardfuse.table import Array
 
@@ -159,7 +159,7 @@ class NaturalFamily(Family):
     def draws(self, some: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Tilt the weights so that the draws have each component's mean features."""
         parameters, (size, count) = self.estimate(some), weights.shape
-        each = ({name: values[k] for name, values in parameters.items()} for k in range(size))
+        each = (components_of(parameters, k) for k in range(size))
         rows = np.array([self.sample(one, count, rng) for one in each], dtype=np.float64)
         if self.moment_count() > count / 4:
             return rows, weights

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from shardfuse.families.base import Family, complete_moments
-from shardfuse.families.kernel import Parameters
+from shardfuse.families.kernel import Parameters, components_of
 from shardfuse.statistics import Moments, Statistics
 from shardfuse.table import Array
 
@@ -91,6 +91,15 @@ class Product:
         parts = zip(self.each(parameters), statistics.blocks, strict=True)
         return np.sum([f.expected_loglik(own, m, paired) for (f, own), m in parts], axis=0)
 
+    def symmetric_divergences(self, parameters: Parameters, chosen: Array | slice) -> Array:
+        """Return KL(i || j) + KL(j || i), as (chosen components, all components)."""
+        expected = self.expect(parameters, np.ones(len(next(iter(parameters.values())))))
+        own = self.expected_loglik(parameters, expected, paired=True)
+        towards = self.expected_loglik(components_of(parameters, chosen), expected)
+        return (
+            own[chosen, None] + own - towards.T - self.expected_loglik(parameters, expected[chosen])
+        )
+
     def best_loglik(self, statistics: Statistics) -> Array:
         return np.sum([f.best_loglik(m, step) for f, m, step in self.blocks(statistics)], axis=0)
 
@@ -127,6 +136,10 @@ class Product:
             blocks.append(factor.conceal(moments, rare) if rare.any() else moments)
         return replace(statistics, blocks=tuple(blocks))
 
+    def without_spread(self, total: Statistics) -> Array:
+        """Mark the columns in which the rows behind one component do not vary."""
+        return self.by_column([f.without_spread(m)[None] for f, m, _ in self.blocks(total)])[0]
+
     def observed(self, statistics: Statistics) -> Array:
         """The weight of rows without a gap, (K, columns)."""
         return self.by_column([block.observed for block in statistics.blocks])
@@ -139,7 +152,7 @@ class Product:
     def sample(
         self, parameters: Parameters, component: int, count: int, rng: np.random.Generator
     ) -> Array:
-        one = {name: values[component] for name, values in parameters.items()}
+        one = components_of(parameters, component)
         drawn = self.by_column([f.sample(own, count, rng) for f, own in self.each(one)])
         return drawn.astype(np.float64, copy=False)
 

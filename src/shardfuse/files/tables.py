@@ -16,7 +16,7 @@ from shardfuse.files.opening import open_source
 from shardfuse.files.options import ReadOptions
 from shardfuse.files.source import Source
 from shardfuse.files.spool import Spool
-from shardfuse.table import Missing, Selection, Table
+from shardfuse.table import Missing, Selection, Table, label_codes
 
 _EVERY_NUMBER, _BY_CONTENT = Selection(), ReadOptions()
 
@@ -63,7 +63,7 @@ def read_tables(
         for name, labels in block.labels.items():
             known, at = codes.setdefault(name, {}), block.columns.index(name)
             lasting = np.array([*(known.setdefault(label, len(known)) for label in labels), np.nan])
-            rows[:, at] = lasting[np.nan_to_num(rows[:, at], nan=-1).astype(np.intp)]
+            rows[:, at] = lasting[label_codes(rows[:, at])]
         return replace(block, source=rows, view=None, weights=block.row_weights())
 
     sources = list(sources)

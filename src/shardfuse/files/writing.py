@@ -15,7 +15,7 @@ from shardfuse.files.arrays import coded
 from shardfuse.files.cells import looks_numeric, shown, to_number
 from shardfuse.files.escaping import CONTROL, FORMULA, SIGNED_NUMBER, escape
 from shardfuse.files.output import PathName, atomic_write
-from shardfuse.table import BLOCK_CELLS, Array
+from shardfuse.table import BLOCK_CELLS, Array, label_codes
 
 Columns = Mapping[str, Any]  # each a NumPy array, an Arrow array or a (codes, labels) pair
 
@@ -76,7 +76,7 @@ def _numbers(name: str, column: Any) -> Array:
                 f"column {shown(name)} holds the label {shown(label)}, which NPY cannot store "
                 "as a number; write .csv or .parquet"
             )
-    return np.array([*numbers, np.nan])[np.where(codes >= 0, codes, -1).astype(np.intp)]
+    return np.array([*numbers, np.nan])[label_codes(codes)]
 
 
 def _arrow_table(names: list[str], block: Columns) -> Any:

@@ -8,9 +8,10 @@ from shardfuse.errors import ShardfuseError, UsageError, check_least, warn
 from shardfuse.families.product import Product
 from shardfuse.fitting.detail import detail_size_for
 from shardfuse.fitting.em import Run, Schedule, default_tol, em, fold
+from shardfuse.fitting.rounding import measure_steps
 from shardfuse.fitting.spare import drawn_together, with_births
 from shardfuse.fitting.start import Start, find_start
-from shardfuse.fitting.survey import conform, inspect, measure_steps
+from shardfuse.fitting.survey import conform, inspect
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.limits import MAX_COMPONENTS, MAX_PARAMETERS
 from shardfuse.mixture import Fitted, Mixture, Record, Size
@@ -174,7 +175,6 @@ def _warn_about(name: str, run: Run, asked: Size, options: FitOptions) -> None:
     if not run.converged and options.max_iter is None and options.tol is None:
         warn(f"{name}: EM had not settled after {MAX_ITER} iterations; raise --max-iter")
     total = run.statistics.total()
-    flat = family.by_column([f.without_spread(m)[None] for f, m, _ in family.blocks(total)])[0]
-    if (flat := flat & (family.observed(total)[0] > 0)).any():
+    if (flat := family.without_spread(total) & (family.observed(total)[0] > 0)).any():
         names = ", ".join(map(repr, np.array(family.columns)[flat].tolist()))
         warn(f"{name}: no spread in {names}, so the model's spread there is only a floor")

@@ -63,7 +63,11 @@ class Descent:
                 stride = max(1, min(stride, self.size // 3))
             elif stride >= 2 * self._finest:
                 stride //= 2
-            elif self.size == 2 or self._finest > 1 or self.attempt(self.size - 2, trial) is not self.best:
+            elif (
+                self.size == 2
+                or self._finest > 1
+                or self.attempt(self.size - 2, trial) is not self.best
+            ):
                 break
         # A long stride may have passed over the best size.
         while (gap := self.above.mixture.components - self.size) >= 2 * self._finest:

@@ -1,43 +1,15 @@
-"""A first look at a table: its gaps, its rounding, and whether a family can hold it."""
+"""A first look at a table: its gaps, and whether a family can hold it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
-import xxhash
 
 from shardfuse.cores import in_threads
 from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import VALUES, number_text
 from shardfuse.families.product import Product
 from shardfuse.families.registry import suitable_family
-from shardfuse.table import BLOCK_CELLS, Array, Table, column_key
-
-STEP_ROWS = 8192
-
-
-class Fingerprint:
-    """Identifies a shard by its values, whatever its format or column order."""
-
-    def __init__(self) -> None:
-        self._values, self._weights, self._labels = xxhash.xxh3_128(), xxhash.xxh3_128(), ""
-
-    def add(self, table: Table) -> "Fingerprint":
-        """Take in a whole table, or the next block of one."""
-        keys = [(len(key), key) for key in map(column_key, table.columns)]
-        order = sorted(range(len(keys)), key=keys.__getitem__)
-        shuffled = order != sorted(order)
-        for span in table.spans():
-            rows = table.rows(span)
-            self._values.update(np.ascontiguousarray(rows[:, order] if shuffled else rows).data)
-            if (weights := table.row_weights(span)) is not None:
-                self._weights.update(np.ascontiguousarray(weights).data)
-        self._labels = repr([table.labels.get(table.columns[index]) for index in order])
-        return self
-
-    def __str__(self) -> str:
-        parts = self._values.digest() + self._weights.digest() + self._labels.encode()
-        return xxhash.xxh3_128_hexdigest(parts)
+from shardfuse.table import BLOCK_CELLS, Array, Table, label_codes
 
 
 def conform(table: Table, family: Product, blank: Array | None = None) -> Table:
@@ -54,7 +26,7 @@ def conform(table: Table, family: Product, blank: Array | None = None) -> Table:
     def change(rows: Array) -> Array:
         rows = rows.copy()
         for index, code in codes.items():
-            rows[:, index] = code[np.nan_to_num(rows[:, index], nan=-1).astype(np.intp)]
+            rows[:, index] = code[label_codes(rows[:, index])]
         if blank is not None:
             rows[:, blank] = np.nan
         return rows
@@ -117,40 +89,3 @@ def refusal(table: Table, family: Product, row: int, column: int, count: int) ->
         f"({count:,} such {'value' if count == 1 else 'values'} in this column); correct the "
         f"data, or use a family that fits it, such as {other}"
     )
-
-
-def step_of(values: Array) -> float:
-    """Return how finely these values were recorded, or 0 if they are all the same."""
-    values = np.sort(values)
-    values = values[: values.searchsorted(np.inf)]
-    gaps = np.diff(values)
-    gaps = np.sort(gaps[gaps > 2e-15 * np.abs(values[1:])])  # the rest is floating-point noise
-    if len(gaps) >= 10:
-        # A few values off the grid, such as filled-in means, must not hide it.
-        usual = gaps[len(gaps) // 10]
-        alike = gaps.searchsorted(usual * 1.001) - gaps.searchsorted(usual * 0.999)
-        if alike >= max(4, len(gaps) / 10):
-            return float(usual)
-    return float(gaps[0]) if len(gaps) else 0.0
-
-
-def measure_steps(table: Table, family: Product) -> Product:
-    """Return `family` with each column's rounding, judged from a sample of the rows."""
-    stride = max(1, len(table) // min(STEP_ROWS, 2**22 // len(table.columns)))
-    sample = np.ascontiguousarray(table.rows(slice(None, None, stride)).T)
-    discrete = {name for f in family.factors if f.support.whole or f.labelled for name in f.columns}
-    steps, doubtful = np.zeros(len(sample)), {}
-    for index, (name, values) in enumerate(zip(family.columns, sample, strict=True)):
-        if name not in discrete:
-            steps[index] = step_of(values)
-            # A column that is nearly always the same may show the sample none of its steps.
-            if stride > 1 and len(np.unique(values[:512])) <= 4:
-                doubtful[index] = np.unique(values)
-    for span in table.spans() if doubtful else ():
-        rows = table.rows(span)
-        for index, known in doubtful.items():
-            if len(known) < 1000:
-                doubtful[index] = np.union1d(known, rows[:, index])
-    for index, known in doubtful.items():
-        steps[index] = step_of(known)
-    return replace(family, step=steps)

@@ -9,7 +9,7 @@ import numpy as np
 from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import Family
 from shardfuse.families.product import Product
-from shardfuse.fitting.survey import step_of
+from shardfuse.fitting.rounding import step_of
 from shardfuse.mixture import Fitted, Mixture
 from shardfuse.statistics import Moments, Statistics
 from shardfuse.table import Array, column_key

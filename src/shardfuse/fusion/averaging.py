@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from shardfuse.families.kernel import components_of, side_by_side
 from shardfuse.fusion.reducer import Reducer
 from shardfuse.fusion.sources import has_gaps, mend, pool
 from shardfuse.fusion.task import Outcome, Task
@@ -23,19 +24,11 @@ def matched(task: Task) -> Outcome:
 
     family, models = task.family, _equal_sizes(task)
     size = models[0].components
-    mixtures = _filled(models, None)
-    parameters = {
-        k: np.concatenate([m.parameters[k] for m in mixtures]) for k in models[0].parameters
-    }
-    expected = family.expect(parameters, np.ones(len(models) * size))
-    own = family.expected_loglik(parameters, expected, paired=True)
+    parameters = side_by_side([mixture.parameters for mixture in _filled(models, None)])
 
     def match_to(index: int) -> tuple[float, list[Array]]:
-        part = slice(index * size, (index + 1) * size)
-        towards = family.expected_loglik(mixtures[index].parameters, expected)
-        back = family.expected_loglik(parameters, expected[part])
-        symmetric = np.minimum(own[:, None] + own[part] - towards - back.T, 1e100)
-        costs = symmetric.reshape(len(models), size, size).transpose(0, 2, 1)
+        apart = family.symmetric_divergences(parameters, slice(index * size, (index + 1) * size))
+        costs = np.minimum(apart, 1e100).reshape(size, len(models), size).transpose(1, 0, 2)
         orders = [linear_sum_assignment(cost)[1] for cost in costs]
         totals = [
             cost[np.arange(size), order].sum() for cost, order in zip(costs, orders, strict=True)
@@ -48,7 +41,7 @@ def matched(task: Task) -> Outcome:
 
 
 def _reordered(model: Fitted, order: Array) -> Fitted:
-    parameters = {name: values[order] for name, values in model.parameters.items()}
+    parameters = components_of(model.parameters, order)
     statistics = model.own_statistics()[order]
     return replace(
         model, weights=model.weights[order], parameters=parameters, statistics=statistics

@@ -23,13 +23,8 @@ def far_from_most(models: Sequence[Fitted]) -> Array:
         return np.zeros(len(models), dtype=bool)
     family = models[0].family.untied()
     totals = mend(family, stack([model.own_statistics().total() for model in models]))
-    parameters = family.estimate(totals, floor=True)
-    expected = family.expect(parameters, totals.weight)
-    own = family.expected_loglik(parameters, expected, paired=True)
     tried = np.unique(np.linspace(0, len(models) - 1, CANDIDATES).astype(int))
-    towards = family.expected_loglik({k: v[tried] for k, v in parameters.items()}, expected)
-    back = family.expected_loglik(parameters, expected[tried])
-    divergence = own[tried, None] + own - towards.T - back
+    divergence = family.symmetric_divergences(family.estimate(totals, floor=True), tried)
     medians = np.sort(divergence, axis=1)[:, len(models) // 2]
     centre = medians.argmin()
     # A small shard is far from any centre by chance alone: this is a chi-square's far tail.

@@ -8,13 +8,13 @@ import numpy as np
 from shardfuse.api.combine import Models, read_inputs
 from shardfuse.cores import limit_cores
 from shardfuse.errors import CheckFailed, UsageError
-from shardfuse.families.kernel import IMPOSSIBLE
+from shardfuse.families.kernel import IMPOSSIBLE, components_of, side_by_side
 from shardfuse.files.cells import listed
 from shardfuse.fusion.align import align
 from shardfuse.mixture import Fitted, Mixture
 from shardfuse.progress import report
 from shardfuse.reports.marginals import draws, log_densities, marginal
-from shardfuse.reports.others import implied, mixed_others, pooled_others, side_by_side
+from shardfuse.reports.others import implied, mixed_others, pooled_others
 from shardfuse.statistics import Statistics, stack
 from shardfuse.table import Array
 
@@ -101,7 +101,7 @@ def _exact(own: Mixture, rest: Mixture, shared: Array) -> Array:
     for pattern in np.unique(shared, axis=0):
         some = (shared == pattern).all(1)
         first, second = (
-            Mixture(m.family, m.weights[some], {k: v[some] for k, v in m.parameters.items()})
+            Mixture(m.family, m.weights[some], components_of(m.parameters, some))
             for m in (own, rest)
         )
         nats = _paired(first, second, np.array(own.columns, dtype=object)[pattern].tolist())

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse, Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator, MultipleLocator
 
+from shardfuse.files.escaping import abridged
 from shardfuse.reports.comparison import Trial
 from shardfuse.reports.densities import bin_edges, density, extent, grid, histogram
 from shardfuse.reports.scene import Scene
@@ -41,7 +42,7 @@ def model_figure(scene: Scene) -> Figure:
         else {"color": COLOURS[0], "linewidth": 0.4}
         for i in range(others)
     ] + [{"color": INK, "linewidth": 1.6}] * scene.has_main
-    titles = [plain(scene.names[p[0]]) if len(p) == 1 else f"{len(p)} models" for p in panels]
+    titles = [abridged(scene.names[p[0]]) if len(p) == 1 else f"{len(p)} models" for p in panels]
     if panels:
         row = parts[0].subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
         for axes, shown, title in zip(row, panels, titles, strict=True):
@@ -55,19 +56,13 @@ def model_figure(scene: Scene) -> Figure:
         _ticks(axes.yaxis)
         axes.tick_params(labelsize=7)
 
-    keys = [(Line2D([], [], **ink), plain(n)) for ink, n in zip(inks, scene.names, strict=True)]
+    keys = [(Line2D([], [], **ink), abridged(n)) for ink, n in zip(inks, scene.names, strict=True)]
     entries: list[Any] = keys if apart else [(keys[0][0], f"{others} models"), *keys[others:]]
     entries += [(Patch(color=DATA), "data")] * (scene.data is not None)
     handles, labels = zip(*entries, strict=True)
     columns = int(width * 12 / (max(map(len, labels)) + 6))
     figure.legend(handles, labels, loc="outside lower center", ncols=max(1, columns))
     return figure
-
-
-def plain(text: str, most: int = 28) -> str:
-    """Text that is short, and holds nothing that a picture's format could not."""
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def _components(axes: Any, scene: Scene, shown: list[int], inks: list[dict[str, Any]]) -> None:
@@ -123,7 +118,7 @@ def _turn(scene: Scene, at: int) -> tuple[float, float]:
 
 
 def _column(name: str) -> str:
-    return plain(f"column {name}" if name.isdecimal() else name)
+    return abridged(f"column {name}" if name.isdecimal() else name)
 
 
 def _wrapped(scene: Scene, at: int, values: Array) -> Array:
@@ -186,7 +181,7 @@ def _labels(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> Non
         axes.plot(
             places + shift, chances[rank, shown], "o", color=ink["color"], ms=size, clip_on=False
         )
-    texts = [plain(labels[code], 14) for code in shown]
+    texts = [abridged(labels[code], 14) for code in shown]
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(places, texts, **(slant if len(texts) * max(map(len, texts)) > 26 else {}))
     axes.set_ylim(bottom=0)

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from shardfuse.families.kernel import Parameters
+from shardfuse.families.kernel import Parameters, components_of, side_by_side
 from shardfuse.families.product import Product
 from shardfuse.fusion.sources import affinities, gather, mend, pool
 from shardfuse.mixture import Fitted, Mixture
 from shardfuse.statistics import Statistics, stack
-from shardfuse.table import Array
 
 EXACT_COMPONENTS = 256  # with more in all, distant models' components are merged
 SUMMARY_COMPONENTS = 48
@@ -22,10 +21,6 @@ def implied(model: Fitted) -> Statistics:
     weight = np.maximum(model.weights, 1e-30) * model.rows
     seen = family.by_column([block.seen for block in own.blocks])
     return family.counted(family.expect(model.parameters, weight), weight, seen * weight[:, None])
-
-
-def side_by_side(parts: Sequence[Parameters]) -> Parameters:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def pooled_others(family: Product, totals: Statistics) -> Iterator[Statistics]:
@@ -56,19 +51,15 @@ def mixed_others(models: Sequence[Fitted], parts: Sequence[Statistics]) -> Itera
         groups = affinities(summary, mend(family, everything)).argmax(1)
     for first in range(0, len(models), size):
         inside = owner // size == first // size
-        near, owners, values = everything[inside], owner[inside], _taken(parameters, inside)
+        near, owners, values = everything[inside], owner[inside], components_of(parameters, inside)
         if groups is not None and not inside.all():
             far = pool(family, everything[~inside], groups[~inside])
             near, owners = stack([near, far]), np.append(owners, np.full(len(far), -1))
             values = side_by_side([values, family.estimate(far, floor=True)])
         for index in range(first, min(first + size, len(models))):
             rest = near[owners != index]
-            filled = _filled(family, rest, _taken(values, owners != index))
+            filled = _filled(family, rest, components_of(values, owners != index))
             yield Fitted(family, rest.weight / rest.weight.sum(), filled)
-
-
-def _taken(parameters: Parameters, index: Array) -> Parameters:
-    return {name: values[index] for name, values in parameters.items()}
 
 
 def _filled(family: Product, sources: Statistics, parameters: Parameters) -> Parameters:

@@ -17,7 +17,7 @@ from shardfuse.errors import UsageError
 from shardfuse.limits import MIN_OUTLIER_SHARE
 from shardfuse.mixture import Fitted
 from shardfuse.reports.marginals import log_densities
-from shardfuse.table import Array
+from shardfuse.table import Array, gap_patterns
 
 BATCH_DRAWS = 2**15
 MOST_DRAWS = 30_000_000
@@ -118,8 +118,7 @@ def _patterns(gaps: Array) -> tuple[list[bytes], Array]:
     """Return the distinct patterns, packed, and each row's index among them."""
     if not gaps.any():
         return [np.packbits(gaps[0]).tobytes()], np.zeros(len(gaps), dtype=np.intp)
-    packed = np.ascontiguousarray(np.packbits(gaps, axis=1))
-    keys, pattern = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)
+    keys, pattern = gap_patterns(gaps)
     return keys.tolist(), pattern
 
 

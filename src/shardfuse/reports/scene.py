@@ -165,5 +165,5 @@ def _positions(models: Sequence[Fitted], columns: Sequence[str]) -> list[int]:
     chosen = dict.fromkeys(position[column_key(name)] for name in columns)
     # A constant column's spread is only a floor, so there is nothing in it to see.
     family, total = models[-1].family, stack([model.own_statistics() for model in models]).total()
-    flat = family.by_column([f.without_spread(m)[None] for f, m, _ in family.blocks(total)])[0]
+    flat = family.without_spread(total)
     return list(chosen) or np.flatnonzero(seen & ~flat if (seen & ~flat).any() else seen).tolist()

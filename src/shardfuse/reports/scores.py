@@ -20,7 +20,7 @@ from shardfuse.model import BY_CONTENT, Model
 from shardfuse.progress import report
 from shardfuse.reports.inputs import sources_of
 from shardfuse.reports.outliers import Outliers
-from shardfuse.table import Array, Missing, column_key
+from shardfuse.table import Array, Missing, column_key, label_codes
 
 RESULTS = ("loglik", "component", "probability", "outlier")
 
@@ -82,7 +82,7 @@ def sample_columns(model: Model, n: int, seed: int = 0) -> Iterator[Columns]:
     labels, done = model.family.labels, 0
     for rows in model.sample_blocks(n, seed) if n else [np.empty((0, len(model.columns)))]:
         yield {
-            name: (np.nan_to_num(x, nan=-1).astype(np.intp), labels[name]) if name in labels else x
+            name: (label_codes(x), labels[name]) if name in labels else x
             for name, x in zip(model.columns, np.ascontiguousarray(rows.T), strict=True)
         }
         report("Drawing rows", done := done + len(rows), n)

@@ -12,10 +12,9 @@ import numpy as np
 
 from shardfuse.errors import UsageError
 from shardfuse.files.options import ReadOptions
-from shardfuse.files.shards import selection_for
+from shardfuse.files.shards import Fingerprint, selection_for
 from shardfuse.files.tables import stream_table
 from shardfuse.fitting.scoring import Scorer
-from shardfuse.fitting.survey import Fingerprint
 from shardfuse.model import Model
 from shardfuse.progress import report
 from shardfuse.statistics import Moments
