@@ -12,6 +12,7 @@ from sklearn.mixture import GaussianMixture
 
 import shardfuse
 from shardfuse.cores import limit_cores
+from shardfuse.families.kernel import Precision
 from shardfuse.files.models import model_bytes
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.mixture import Mixture
@@ -109,6 +110,28 @@ def test_screening_in_single_precision_changes_no_digit():
     rows[40] *= 1e25  # overflows float32
     densities = textbook_step(model, rows)[0]
     np.testing.assert_allclose(model.logpdf(rows), densities, rtol=1e-11)
+
+
+@pytest.mark.parametrize("name", ["plain", "offset", "scales", "rare"])
+def test_skipping_distant_pairs_changes_nothing(name):
+    rows = blobs(0, 3000, 56, 12, apart=8)
+    if name == "rare":
+        rows[:150] = rows[:150] * 0.05 + 30
+    rows = {"offset": rows + 1e9, "scales": rows * np.logspace(-9, 9, 56)}.get(name, rows)
+    model = shardfuse.fit(rows, components=12, restarts=1, detail=False)
+    rows[200:240] = (rows[200:240] + rows[240:280]) / 2  # between components
+    rows[300:340, :20] = rows[340:380, :20]  # the leading columns point to the wrong one
+    densities, weights, means, _ = textbook_step(model, rows)
+    np.testing.assert_allclose(model.logpdf(rows), densities, rtol=1e-8)
+    sweep = Sweep(Table("rows", model.columns, rows), model.family, np.zeros(56, dtype=bool))
+    for single, error in ((False, 1e-6), (True, 2e-3)):
+        with limit_cores():
+            assert (
+                0 < len(sweep._prepare(model, Precision(not single), False)[1][0].arrays.screen) < 4
+            )
+            ours = Mixture.estimate(model.family, sweep.step(model, single).statistics)
+        np.testing.assert_allclose(ours.weights, weights, rtol=error)
+        assert (np.abs(ours.parameters["mean"] - means) < error * rows.std(0)).all()
 
 
 def test_many_and_shared_patterns_of_gaps():

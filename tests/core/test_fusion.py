@@ -192,3 +192,20 @@ def test_pooled_refuses_unrelated_mixtures(sites):
     steps = [fit(curved_rows(i, 99), init=sites[i], max_iter=1) for i in range(2)]
     with pytest.raises(ShardfuseError, match="same M"):
         combine(steps, "pooled")
+
+
+@pytest.mark.filterwarnings("ignore:.*(not numeric|no spread)")
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("kind", ["full", "diag", "tied", "spherical"])
+def test_a_text_column_that_is_empty_in_one_shard_is_left_out(tmp_path, kind, size):
+    paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for seed, (path, note) in enumerate(zip(paths, ("", "checked"), strict=True)):
+        rows = blobs(seed, 200, 2, 2, apart=12)
+        path.write_text("x,note,y\n" + "".join(f"{x},{note},{y}\n" for x, y in rows))
+    options = {"components": size, "covariance": kind}
+    models = [fit(path, **options) for path in paths]
+    clean = combine([fit(path, exclude="note", **options) for path in paths])
+    assert combine(models).columns == ("x", "y")
+    assert score(combine(models), paths[1]) == pytest.approx(score(clean, paths[1]), abs=2e-3)
+    assert len(shardfuse.diff(models)) == 2
+    assert shardfuse.compare(paths, paths[1], **options)[0].method == "central"

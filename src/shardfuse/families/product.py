@@ -1,9 +1,10 @@
 """A product of families over groups of columns. Every model has one, if only of one factor."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import TypeVar
 
 import numpy as np
@@ -107,6 +108,18 @@ class Product:
         rows = statistics.evidence
         blocks = tuple(f.shrink(m, rows) for f, m, _ in self.blocks(statistics))
         return replace(statistics, blocks=blocks)
+
+    def over(self, columns: Collection[str]) -> "Product":
+        """Keep these columns, less any group that has no marginal in its own family."""
+        factors = []
+        for factor in self.factors:
+            kept = tuple(name for name in factor.columns if name in columns)
+            divisible = factor.full and (factor.separable or factor.moment_shape()[1] > 0)
+            if kept == factor.columns or (kept and divisible):
+                factors.append(replace(factor, columns=kept))
+        held = {name for factor in factors for name in factor.columns}
+        chosen = [name in held for name in self.columns]
+        return Product(tuple(compress(self.columns, chosen)), tuple(factors), self.step[chosen])
 
     def untied(self) -> "Product":
         """For comparing components one with another, where a shared parameter would blur them."""

@@ -9,7 +9,8 @@ from shardfuse.families.product import Product
 from shardfuse.fitting.detail import detail_size_for
 from shardfuse.fitting.em import Run, Schedule, default_tol, em, fold
 from shardfuse.fitting.rounding import measure_steps
-from shardfuse.fitting.spare import drawn_together, with_births
+from shardfuse.fitting.search import Search, large_sample
+from shardfuse.fitting.spare import drawn_together
 from shardfuse.fitting.start import Start, find_start
 from shardfuse.fitting.survey import conform, inspect
 from shardfuse.fitting.sweep import Sweep
@@ -91,8 +92,9 @@ def fit_table(table: Table, family: Product, options: FitOptions) -> Fitted:
     elif asked != 1:
         start = find_start(rows, asked, options.restarts, options.min_rows, options.seed)
     run = _converge(rows, None if start is None else start.mixture, options)
-    if options.init is None and options.max_iter is None and start and start.mixture:
-        run = _refilled(rows, run, start.mixture.components, options)
+    free = options.init is None and options.max_iter is None
+    if free and asked != "auto" and run.mixture.components < asked:
+        run = _refilled(rows, run, asked, options)
     steady = statistics = family.conceal(run.statistics, options.min_rows)
     if options.init is None and len(statistics) > 1:
         steady = drawn_together(rows, run, family.shrink(statistics))
@@ -137,12 +139,12 @@ def _converge(rows: Sweep, start: Mixture | None, options: FitOptions) -> Run:
 
 
 def _refilled(rows: Sweep, run: Run, size: int, options: FitOptions) -> Run:
-    """Replace components that dwindled on the way, if others will hold their rows."""
-    if options.components == "auto" or not (lost := size - run.mixture.components):
+    """Replace components that dwindled on the way, if the rows can bear others."""
+    rng = np.random.default_rng(options.seed)
+    search = Search(large_sample(rows, rng), rng, options.min_rows)
+    if (grown := search.restore(run, size)) is run:
         return run
-    statistics = with_births(rows, run.statistics, lost, np.random.default_rng(options.seed))
-    again = _converge(rows, Mixture.estimate(rows.family, statistics), options)
-    return max(run, again, key=Run.rank)
+    return max(run, _converge(rows, grown.mixture, options), key=Run.rank)
 
 
 def _training_loglik(rows: Sweep, mixture: Mixture, statistics: Statistics) -> float:

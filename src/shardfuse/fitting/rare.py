@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardfuse.fitting.agglomerate import agglomerate, steadied
-from shardfuse.fitting.em import Run
+from shardfuse.fitting.em import Run, fold
 from shardfuse.fitting.search import ROUGH, Search, subsample
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.mixture import Mixture
-from shardfuse.statistics import Statistics, renumber, stack
+from shardfuse.statistics import renumber, stack
 from shardfuse.table import Array
 
 SURPRISE = 10  # nats below the sample's first percentile
@@ -28,12 +28,14 @@ class Rarities:
         groups = renumber(self.search.rows.assign(mixture)[: -len(self.births)])
         return self.search.settle(np.concatenate([groups, groups.max() + 1 + self.births]), 4)
 
-    def beside(self, fine: Statistics) -> Mixture:
-        """Make room among these groups for the added rows. A pass over all rows will follow."""
-        rows, family = self.search.rows, self.search.rows.family
-        added = rows.of(rows.table.take(slice(-len(self.births), None))).summarize(self.births)
-        both = steadied(family, stack([fine, added]))
-        return Mixture.estimate(family, both.merge(agglomerate(family, both, len(fine))))
+    def beside(self, fine: Mixture) -> Mixture:
+        """Make room among these components for the added rows. A pass over all rows will follow."""
+        rows, family, count = self.search.rows, self.search.rows.family, len(self.births)
+        usual, added = (rows.of(rows.table.take(s)) for s in (slice(-count), slice(-count, None)))
+        # One step without them, as a rare row that was in the sample has widened a component.
+        narrowed, _ = fold(family, usual.step(fine, single=True, again=False).statistics, 1)
+        both = steadied(family, stack([narrowed, added.summarize(self.births)]))
+        return Mixture.estimate(family, both.merge(agglomerate(family, both, fine.components)))
 
 
 def find_rarities(rows: Sweep, search: Search, index: Array, mixture: Mixture) -> Rarities | None:

@@ -99,3 +99,8 @@ def subsample(rows: Sweep, count: int, rng: np.random.Generator) -> tuple[Sweep,
         return rows, np.arange(len(rows))
     index = np.sort(rng.choice(len(rows), count, replace=False, shuffle=False))
     return rows.of(rows.table.take(index)), index
+
+
+def large_sample(rows: Sweep, rng: np.random.Generator) -> Sweep:
+    """As many rows as may be copied without a thought for memory."""
+    return subsample(rows, 2**21 // len(rows.family.columns), rng)[0]

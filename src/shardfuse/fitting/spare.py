@@ -9,7 +9,7 @@ import numpy as np
 
 from shardfuse.fitting.agglomerate import agglomerate
 from shardfuse.fitting.em import Run
-from shardfuse.fitting.search import Search, subsample
+from shardfuse.fitting.search import Search, large_sample
 from shardfuse.fitting.sweep import Sweep
 from shardfuse.mixture import Mixture
 from shardfuse.statistics import Statistics, renumber, stack
@@ -20,7 +20,6 @@ CHANCE = 0.7  # what a spare component gains once EM has settled
 SPARE = 1.5  # the most that merging it is then estimated to cost
 SUSPECT = 5.0  # and the most if it shares its rows, as the estimate then errs high
 MANY_PARAMETERS = 100  # in one component; with fewer, chance gains vary too much to correct for
-JUDGED_CELLS = 2**21
 PASSES = 6  # show whether a new component has found a cluster
 ROUNDS = 3
 
@@ -40,7 +39,7 @@ def respend(search: Search, run: Run, size: int, tol: float) -> Run:
         # With most of them to spare, EM finds any other cluster by itself.
         if not 0 < (spare := size - groups.max() - 1) <= size / 2:
             break
-        start = with_births(rows, run.statistics.merge(groups), spare, search.rng)
+        start = _with_births(rows, run.statistics.merge(groups), spare, search.rng)
         trial = search.improve(start, PASSES, tol)
         gain, run = trial.loglik - run.loglik, max(run, trial, key=Run.rank)
         if gain * len(rows) < 2 * SPARE * rows.family.added_parameters():
@@ -48,7 +47,7 @@ def respend(search: Search, run: Run, size: int, tol: float) -> Run:
     return run
 
 
-def with_births(
+def _with_births(
     everything: Sweep, statistics: Statistics, count: int, rng: np.random.Generator
 ) -> Statistics:
     """Add up to `count` components on the worst-explained rows.
@@ -56,7 +55,7 @@ def with_births(
     Those are grouped by the component that fails them, as it may be covering two clusters.
     """
     mixture = Mixture.estimate(everything.family, statistics)
-    rows, _ = subsample(everything, JUDGED_CELLS // len(mixture.columns), rng)
+    rows = large_sample(everything, rng)
     share = count / (mixture.components + count) / 2
     order = np.argsort(rows.rough_densities(mixture), kind="stable")
     worst = rows.of(rows.table.take(np.sort(order[: int(share * len(rows)) + 1])))

@@ -130,7 +130,7 @@ class _Finder:
             best = _carried_to(replace(search, rows=self.rows), best, size, PASSES)
         if fine is None:
             return Start(best.mixture)
-        return Start(best.mixture, fine.mixture if rare is None else rare.beside(fine.statistics))
+        return Start(best.mixture, fine.mixture if rare is None else rare.beside(fine.mixture))
 
 
 def _carried_to(larger: Search, best: Run, size: int, passes: int) -> Run:

@@ -76,14 +76,14 @@ def _mismatch(name: str, family: Product, other_name: str, other: Product) -> Sh
 
 
 class Aligner:
-    """Takes parameters and statistics from one family to another that holds it."""
+    """Takes parameters and statistics from one family to another that holds it, or part of it."""
 
     def __init__(self, source: Product, target: Product) -> None:
         self.source, self.target = source, target
-        position = _by_identity(source)
+        position = {column_key(c): i for i, f in enumerate(source.factors) for c in f.columns}
         self.moves: list[tuple[int, Callable[[Array], Array], Array | slice]] = []
         for factor in target.factors:
-            own = source.factors[index := position[_identity(factor)]]
+            own = source.factors[index := position[column_key(factor.columns[0])]]
             order: Array | slice = slice(None)
             if own.columns != factor.columns:
                 keys = {column_key(name): place for place, name in enumerate(own.columns)}
@@ -112,7 +112,23 @@ def aligned(model: Fitted, family: Product) -> Fitted:
     return replace(aligner.mixture(model), statistics=statistics, detail=detail)
 
 
+def _without_unshared_blanks(models: Sequence[Fitted]) -> Sequence[Fitted]:
+    """Drop empty columns that other models lack: such a column may have been one of text."""
+    shared = set.intersection(*(set(map(column_key, c)) for c in {m.columns for m in models}))
+
+    def trimmed(model: Fitted) -> Fitted:
+        if len(model.columns) == len(shared):
+            return model
+        pairs = zip(model.columns, model.unseen(), strict=True)
+        kept = {name for name, unseen in pairs if not unseen or column_key(name) in shared}
+        family = model.family.over(kept)
+        return aligned(model, family) if kept and set(family.columns) == kept else model
+
+    return list(map(trimmed, models))
+
+
 def align(names: Sequence[str], models: Sequence[Fitted]) -> list[Fitted]:
+    models = _without_unshared_blanks(models)
     family = common_family(names, [model.family for model in models])
     models = [aligned(model, family) for model in models]
     if family.step.all() or all(model.statistics is None for model in models):

@@ -21,7 +21,7 @@ from shardfuse.files.models import model_bytes
 from shardfuse.files.shards import selection_for
 from shardfuse.files.tables import read_tables
 from shardfuse.fitting.fit import fit_table
-from shardfuse.fusion.align import aligned, common_family, with_labels
+from shardfuse.fusion.align import align, aligned, with_labels
 from shardfuse.fusion.combine import METHODS, CombineOptions
 from shardfuse.fusion.provenance import Input
 from shardfuse.mixture import Fitted, Size
@@ -75,8 +75,8 @@ def compare(
             model, seconds = _timed(partial(fitter, shard, Path(name).name))
             inputs.append(Input(name, model))
             fitting += seconds
-        local = [item.model for item in inputs]
-        common = common_family(names, [model.family for model in local])
+        local = align(names, [item.model for item in inputs])
+        common = local[0].family
         chosen = selection_for(local[0], fitter.selection.weight, fitter.selection.missing)
         held_out = read_tables(sources_of(test), chosen, fitter.reading)
         train, reading = _timed(lambda: read_tables(shards, chosen, fitter.reading))
@@ -101,7 +101,7 @@ def compare(
             trial("central", [central], reading + seconds, 8 * numbers),
             trial("local", local, fitting, 0),
         ]
-        sent = sum(len(model_bytes(model)) for model in local)
+        sent = sum(len(model_bytes(item.model)) for item in inputs)
         for done, method in enumerate(METHODS):
             report("Combining", done, len(METHODS))
             try:

@@ -1,33 +1,20 @@
 """A mixture's distribution over some of its columns."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 
-from shardfuse.families.product import Product
 from shardfuse.fitting.scoring import Scorer
+from shardfuse.fusion.align import aligned
 from shardfuse.mixture import Fitted, Mixture
 from shardfuse.table import Array, Table
 
 
 def marginal(mixture: Mixture, columns: Collection[str]) -> Fitted | None:
     """Keep these columns, less any group that has no marginal in its own family."""
-    factors, parts = [], []
-    for factor, own in mixture.family.each(mixture.parameters):
-        kept = tuple(name for name in factor.columns if name in columns)
-        divisible = factor.full and (factor.separable or factor.moment_shape()[1] > 0)
-        if kept == factor.columns or (kept and divisible):
-            factors.append(replace(factor, columns=kept))
-            narrow = factor.rearranger(factors[-1])
-            parts.append({name: narrow(values) for name, values in own.items()})
-    if not factors:
-        return None
-    held = {name for factor in factors for name in factor.columns}
-    names = tuple(name for name in mixture.columns if name in held)
-    step = mixture.family.step[[name in held for name in mixture.columns]]
-    family = Product(names, tuple(factors), step)
-    return Fitted(family, mixture.weights, family.join(parts))
+    family = mixture.family.over(columns)
+    plain = Fitted(mixture.family, mixture.weights, mixture.parameters)
+    return aligned(plain, family) if family.factors else None
 
 
 def log_densities(model: Fitted, rows: Array) -> Array:
