@@ -47,7 +47,7 @@ class Converter:
 
     def _table(self, block: Block) -> Table:
         source, choice = self.source, self.choice
-        rows = np.empty((len(block.places), len(choice.features)))
+        rows = np.empty((len(block.places), len(choice.features)), order="F")
         spellings = {}
         for j, i in enumerate(choice.features):
             column = block.columns[i]
@@ -57,6 +57,7 @@ class Converter:
                 rows[:, j] = np.where(gaps[column.codes], np.nan, column.codes)
             else:
                 rows[:, j] = self._numbers(block, i)
+        rows = np.ascontiguousarray(rows)
         weights = None if choice.weight is None else self._weights(block, choice.weight)
         stays, dropped = self._staying(block, rows, weights)
         places = block.places

@@ -120,8 +120,10 @@ def _is_header(name: str, lines: list[str], rows: list[list[str]]) -> bool:
 
 def _decimal(rows: list[list[str]], delimiter: str) -> str:
     """A comma if more cells prove it than prove a point. 1,234 proves it only among semicolons."""
+    if not any("," in cell for cell in chain(*rows)):
+        return "."
     proofs: Counter[str] = Counter()
-    for cell in (cell for row in rows for cell in row):
+    for cell in chain(*rows):
         if number := re.fullmatch(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?", cell):
             grouped = re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell)
             proofs[number[1]] += not grouped or (delimiter == ";" and number[1] == ",")
