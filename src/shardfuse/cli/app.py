@@ -81,8 +81,8 @@ def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
         with limit_cores(cores):
             command(**given)
 
-    groups = [{k: p for k, p in own.items() if k not in bundles}, *bundles.values(), shared]
-    every = [p.replace(kind=p.KEYWORD_ONLY) for group in groups for p in group.values()]
+    groups = [bundles.get(name, {name: own[name]}) for name in sorted(own, key="reading".__eq__)]
+    every = [p.replace(kind=p.KEYWORD_ONLY) for group in (*groups, shared) for p in group.values()]
     run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in every}
     return run

@@ -1,5 +1,6 @@
 """shardfuse fit"""
 
+import os
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
 def command(
     shards: options.ShardPaths,
     reading: ReadOptions,
-    fitting: dict[str, Any],
     output: Annotated[
         str | None,
         Option("-o", "--output", metavar="PATH", help="A file, a folder, or - (stdout)."),
     ] = None,
+    *,
+    fitting: dict[str, Any],
     scheduler: options.Scheduler = None,
 ) -> None:
     """Fit a model to each shard on its own.
@@ -41,7 +43,7 @@ def command(
     protect_inputs(targets.values(), shards)
     with folder_made(folder), console.working("Fitting", streams="-" in targets.values()):
         chosen = output is not None and folder is None
-        lines = _fit_and_save(fitter, _writable(targets, chosen), scheduler)
+        lines = _fit_and_save(fitter, _writable(targets, chosen, scheduler), scheduler)
     shown = lines if console.verbose() else lines[:MOST_LINES]
     for line in shown:
         console.note(line)
@@ -51,13 +53,15 @@ def command(
         raise Exit(1)
 
 
-def _writable(targets: dict[str, str], chosen: bool) -> dict[str, str]:
+def _writable(targets: dict[str, str], chosen: bool, scheduler: str | None) -> dict[str, str]:
     from shardfuse.files.models import guard_output
 
     usable = {}
     for shard, target in targets.items():
         try:
-            guard_output(target, chosen)
+            # A missing shard, as from a glob that matched nothing, is the fault to report.
+            if scheduler is not None or shard == "-" or os.path.lexists(shard):
+                guard_output(target, chosen)
             usable[shard] = target
         except ShardfuseError as error:
             console.error(str(error))

@@ -26,7 +26,11 @@ Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Seed = Annotated[int, Option("--seed", metavar="S", help="Seed for every random choice.")]
 Family = Annotated[
     str | None,
-    Option("--family", metavar="NAME[:key=value,...]", help="The family.  [default: gmm]"),
+    Option(
+        "--family",
+        metavar="NAME[:key=value,...]",
+        help="gmm, gaussian, poisson, gamma, categorical and others.  [default: gmm]",
+    ),
 ]
 Families = Annotated[
     list[str] | None,

@@ -86,7 +86,12 @@ def _read_errors(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # each decompressor has error types of its own
         if reason := getattr(error, "strerror", None):
-            raise ShardfuseError(f"cannot read {name}: {reason}; check the path") from error
+            remedy = (
+                "name the tables in it"
+                if isinstance(error, IsADirectoryError)
+                else "check the path"
+            )
+            raise ShardfuseError(f"cannot read {name}: {reason}; {remedy}") from error
         raise ShardfuseError(
             f"{name} is damaged or cut short ({error}); copy or write it again"
         ) from error

@@ -1,11 +1,33 @@
-"""How large a finer summary a model file may carry."""
+"""The finer summary that a model file may carry, and how large it may be."""
+
+import numpy as np
 
 from shardfuse.families.product import Product
+from shardfuse.fitting.em import WORTH_SINGLE, Run, Schedule, em
 from shardfuse.fitting.sweep import Sweep
+from shardfuse.mixture import Mixture
+from shardfuse.statistics import Statistics
 
 FILE_FACTOR = 4  # a file holds at most this many times the numbers of the plain model
 SHARD_SHARE = 0.25  # and the summary less than this share of the shard's numbers
 BOOKKEEPING = 6  # numbers in a file that belong to no component
+ALL_WORK, MOST_PASSES, TOL = 1e9, 30, 2e-3
+
+
+def summarize_finely(rows: Sweep, fine: Mixture, run: Run, min_rows: int) -> Statistics | None:
+    """Summarise every row by the fine mixture, if that describes them better than the model.
+
+    Draws from a group that still mixes unlike rows mislead `combine`, so cheap passes go on.
+    Scarce groups get one, as more would only bend them towards their own rows.
+    """
+    size, work = run.mixture.components, rows.work(fine.components)
+    if not size < fine.components <= detail_size_for(rows, size):
+        return None
+    passes = 1 if rows.scarce(fine.components) else int(np.clip(ALL_WORK / work, 1, MOST_PASSES))
+    finer = em(rows, fine, Schedule(passes, TOL, min_rows, exact_finish=work < WORTH_SINGLE))
+    if len(finer.statistics) <= size or finer.loglik <= run.loglik:
+        return None
+    return rows.family.conceal(finer.statistics, min_rows)
 
 
 def detail_size(family: Product, components: int, lines: float, gaps: bool, weighted: bool) -> int:

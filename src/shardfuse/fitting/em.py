@@ -14,6 +14,7 @@ from shardfuse.table import Array
 
 WINDOW = 4  # passes over which progress is judged; a single slow one proves nothing
 NO_ROWS = 1e-10
+WORTH_SINGLE = 1e8  # work per pass below which float64 costs nothing that anyone would notice
 
 
 class Stepper(Protocol):

@@ -6,8 +6,8 @@ import numpy as np
 
 from shardfuse.errors import ShardfuseError, UsageError, check_least, warn
 from shardfuse.families.product import Product
-from shardfuse.fitting.detail import detail_size_for
-from shardfuse.fitting.em import Run, Schedule, default_tol, em, fold
+from shardfuse.fitting.detail import summarize_finely
+from shardfuse.fitting.em import WORTH_SINGLE, Run, Schedule, default_tol, em
 from shardfuse.fitting.rounding import measure_steps
 from shardfuse.fitting.search import Search, large_sample
 from shardfuse.fitting.spare import drawn_together
@@ -20,7 +20,6 @@ from shardfuse.statistics import Statistics
 from shardfuse.table import Table
 
 MAX_ITER = 1000
-WORTH_SINGLE = 1e8  # work per pass below which float64 costs nothing that anyone would notice
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ def fit_table(table: Table, family: Product, options: FitOptions) -> Fitted:
     )
     detail = None
     if options.detail and start is not None and start.fine is not None:
-        detail = _detail(rows, start.fine, run, options.min_rows)
+        detail = summarize_finely(rows, start.fine, run, options.min_rows)
     return Fitted(
         family, mixture.weights, mixture.parameters, rows.weight, (), statistics, detail, record
     )
@@ -142,9 +141,11 @@ def _refilled(rows: Sweep, run: Run, size: int, options: FitOptions) -> Run:
     """Replace components that dwindled on the way, if the rows can bear others."""
     rng = np.random.default_rng(options.seed)
     search = Search(large_sample(rows, rng), rng, options.min_rows)
-    if (grown := search.restore(run, size)) is run:
-        return run
-    return max(run, _converge(rows, grown.mixture, options), key=Run.rank)
+    for _ in range(3):
+        if (grown := search.restore(run, size)) is run:
+            break
+        run = max(run, _converge(rows, grown.mixture, options), key=Run.rank)
+    return run
 
 
 def _training_loglik(rows: Sweep, mixture: Mixture, statistics: Statistics) -> float:
@@ -153,18 +154,6 @@ def _training_loglik(rows: Sweep, mixture: Mixture, statistics: Statistics) -> f
         return rows.loglik(mixture)
     own = mixture.family.expected_loglik(mixture.parameters, statistics, paired=True)
     return float(own[0]) + rows.base
-
-
-def _detail(rows: Sweep, fine: Mixture, run: Run, min_rows: int) -> Statistics | None:
-    """Summarise every row by the fine mixture, if that describes them better than the model."""
-    size = run.mixture.components
-    if not size < fine.components <= detail_size_for(rows, size):
-        return None
-    step = rows.step(fine, single=rows.work(fine.components) > WORTH_SINGLE, again=False)
-    detail, _ = fold(rows.family, step.statistics, min_rows)
-    if len(detail) <= size or step.loglik <= run.loglik:
-        return None
-    return rows.family.conceal(detail, min_rows)
 
 
 def _warn_about(name: str, run: Run, asked: Size, options: FitOptions) -> None:
