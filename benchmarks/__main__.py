@@ -14,6 +14,7 @@ SECTIONS = {
     "scoring": "library.scoring",
     "scipy": "library.against_scipy",
     "families": "library.every_family",
+    "calls": "library.every_call",
     "formats": "commands.every_format",
     "large": "scale.larger_than_memory",
     "many": "scale.many_models",

@@ -47,7 +47,9 @@ def whole_fit(settings):
         "auto K",
         "auto / fixed",
     )
-    for workload in workloads.chosen(small + workloads.large(settings.data), settings):
+    for workload in workloads.chosen(
+        [*small, *workloads.large(settings.data), workloads.MANY], settings
+    ):
         rows, test = workload.load()
         np.save(folder / "rows.npy", rows)
         trials = []
@@ -144,3 +146,15 @@ def every_format(settings):
             row(f"{count:,} x 8 {suffix}", *times)
     report = json.loads(run(folder, "eval", "m.json", name, "--json"))
     assert report[0]["rows"] == count
+
+    print()
+    run(folder, "fit", *sorted(folder.glob(f"parts-{name}/*")), "-k", 5, "-o", "models")
+    header("Command", "Seconds")
+    for line in (
+        "--help",
+        "show m.json",
+        "combine models",
+        "diff models",
+        *(f"sample m.json -n {count} -o out.{suffix}" for suffix in ("npy", "parquet", "csv")),
+    ):
+        row(f"`{line}`", *side_by_side(partial(run, folder, *line.split())))

@@ -101,7 +101,7 @@ def gemm_peak():
 def gaussians(settings):
     lanes, peak, gains = [Lane(name, settings) for name in CONTENDERS], gemm_peak(), []
     plan = [(kind, w) for kind in ("full", "diag") for w in workloads.large(settings.data)]
-    plan += [("diag", workloads.synthetic(200_000, 64, 256))]
+    plan += [(kind, workloads.MANY) for kind in ("diag", "full")]
     header("Workload", *CONTENDERS, "x fastest peer", "Of GEMM peak")
     for kind, workload in plan:
         if settings.only not in (name := f"{kind} {workload.name}"):
@@ -113,7 +113,7 @@ def gaussians(settings):
         # One product with the quadratic features for each of the two steps.
         flops = 4 * len(rows) * start.family.free_parameters(start.components)
         row(name, *results, fastest / results[0], f"{flops / results[0] / peak:.0%}")
-        if kind == "full" and isinstance(results[1], float):
+        if kind == "full" and workload is not workloads.MANY and isinstance(results[1], float):
             gains.append(results[1] / results[0])
     for lane in lanes:
         lane.close()

@@ -35,6 +35,9 @@ def synthetic(count, columns, size, overlap=False):
     return Workload(name, size, partial(mixture_rows, count, columns, size, overlap))
 
 
+MANY = synthetic(200_000, 64, 256)
+
+
 def stored(path):
     def load():
         with np.load(path) as table:

@@ -74,6 +74,8 @@ def test_one_bad_shard_does_not_stop_the_others(cli, shard, tmp_path):
         ("fit a.csv -o link", "also an input"),
         ("fit a.csv m.npy -o m.json", "must name a folder"),
         ("fit absent.csv -o out/", "cannot read absent.csv"),
+        ("fit dead/*.csv", "cannot read dead/*.csv"),
+        ("fit sub", "name the tables in it"),
         ("refine m.json m.npy -o ./m.npy", "also an input"),
     ],
 )

@@ -1,6 +1,7 @@
 """What combining mixtures keeps, and which shards it counts."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import orjson
@@ -209,3 +210,12 @@ def test_a_text_column_that_is_empty_in_one_shard_is_left_out(tmp_path, kind, si
     assert score(combine(models), paths[1]) == pytest.approx(score(clean, paths[1]), abs=2e-3)
     assert len(shardfuse.diff(models)) == 2
     assert shardfuse.compare(paths, paths[1], **options)[0].method == "central"
+
+
+def test_a_column_that_is_mostly_zero_costs_the_average_little():
+    """Draws from a group that mixes dry and wet rows would all be a little wet."""
+    weather = Path(__file__).parents[2] / "sample_data" / "weather"
+    paths, test = sorted(weather.glob("airport_*.csv")), weather / "test.csv"
+    models = [fit(p, components=6, exclude=["origin", "year", "time_hour"]) for p in paths]
+    combined = combine(models)
+    assert score(combined, test) > score(shardfuse.refine(combined, paths), test) - 0.15
