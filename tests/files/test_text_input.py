@@ -145,7 +145,7 @@ def test_what_is_left_out_is_named(read):
     assert read(content, columns=("ok", "a")).rows().tolist() == [[1, 1], [0, 2]]
     with pytest.warns(ShardfuseWarning, match="line 3"):
         assert len(read("a,b\n1,2\n,\n3,4\n")) == 2
-    with pytest.warns(ShardfuseWarning, match="line 4: a row of totals"):
+    with pytest.raises(ShardfuseError, match="line 4: the last row looks like totals"):
         read("g,a\nx,1\ny,2\nTotal,3\n", exclude=("g",))
     with pytest.warns(ShardfuseWarning, match="as a header"):
         assert read("g,2019,2020\nx,1,2\n", exclude=("g",)).columns == ("2019", "2020")

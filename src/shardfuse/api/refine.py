@@ -117,7 +117,7 @@ def refine(
         start = with_labels(given, [facts[index].labels for index in order])
         opening = _Opening(start.family, min_rows, 2 * CACHE_BYTES // len(order))
         weights, steps = zip(*workers.ask(partial(_extent, opening), held), strict=True)
-        start = replace(start, family=start.family.with_step(*steps))
+        start = replace(start, family=replace(start.family.with_step(*steps), measured=True))
         together = _Shards(workers, held, opening, used, weights)
         run = em(together, start, Schedule(rounds, 0, min_rows, single=False))
     if run.mixture.components < given.components:

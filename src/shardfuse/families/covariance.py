@@ -1,7 +1,10 @@
 """Linear algebra on stacks of covariance matrices. None of it depends on the columns' units."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from shardfuse.statistics import Moments
 from shardfuse.table import Array
 
 LOG_2PI = float(np.log(2 * np.pi))
@@ -21,6 +24,16 @@ def outer(vectors: Array) -> Array:
 def variance_floor(variance: Array, step: Array | None) -> Array:
     floor = np.maximum(RANK_FLOOR * variance, 0 if step is None else step**2 / 12)
     return np.where(floor > 1e-305, floor, CONSTANT_VARIANCE)
+
+
+def without_filled_spread(moments: Moments, constant: Array) -> Moments:
+    """Take from `constant` columns the spread that comes of filling their gaps from the floor.
+
+    Left there, it would pass for real, and shrink by the share of gaps in every step, for ever.
+    """
+    assert moments.spread is not None
+    varies = ~constant | (moments.variance > 2 * CONSTANT_VARIANCE)
+    return replace(moments, spread=moments.spread * (outer(varies) if moments.joint else varies))
 
 
 def is_positive_definite(matrices: Array) -> bool:

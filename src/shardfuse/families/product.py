@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from shardfuse.families.base import Family, complete_moments
+from shardfuse.families.covariance import without_filled_spread
 from shardfuse.families.kernel import Parameters, components_of
 from shardfuse.statistics import Moments, Statistics
 from shardfuse.table import Array
@@ -24,6 +25,7 @@ class Product:
     columns: tuple[str, ...]
     factors: tuple[Family, ...]
     step: Array  # (columns,): how finely each was recorded; 0 if unknown
+    measured: bool = False  # `step` is from rows, so a 0 means that the column never varied
 
     @property
     def spec(self) -> str:
@@ -75,7 +77,9 @@ class Product:
     def blocks(self, statistics: Statistics) -> Iterator[tuple[Family, Moments, Array]]:
         """Yield each factor with its moments and its columns' steps."""
         steps = (self.step[place] for place in self.places)
-        return zip(self.factors, statistics.blocks, steps, strict=True)
+        for factor, moments, step in zip(self.factors, statistics.blocks, steps, strict=True):
+            constant = self.measured and moments.spread is not None and not step.all()
+            yield factor, without_filled_spread(moments, step == 0) if constant else moments, step
 
     def estimate(self, statistics: Statistics, floor: bool | None = None) -> Parameters:
         """One component gets the exact maximum likelihood; several are floored."""
@@ -119,7 +123,12 @@ class Product:
                 factors.append(replace(factor, columns=kept))
         held = {name for factor in factors for name in factor.columns}
         chosen = [name in held for name in self.columns]
-        return Product(tuple(compress(self.columns, chosen)), tuple(factors), self.step[chosen])
+        return replace(
+            self,
+            columns=tuple(compress(self.columns, chosen)),
+            factors=tuple(factors),
+            step=self.step[chosen],
+        )
 
     def untied(self) -> "Product":
         """For comparing components one with another, where a shared parameter would blur them."""

@@ -185,7 +185,9 @@ def _family(document: dict[str, Any]) -> Product:
         if "step" in document
         else np.zeros(len(columns))
     )
-    return Product(tuple(columns), tuple(factors), np.minimum(step, 2e150))
+    return Product(
+        tuple(columns), tuple(factors), np.minimum(step, 2e150), "statistics" in document
+    )
 
 
 def _shards(document: dict[str, Any]) -> tuple[Shard, ...]:

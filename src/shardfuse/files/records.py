@@ -136,7 +136,10 @@ def read_records(
         if (piece is None or len(rest) > MAX_LINE_BYTES) and (text := rest.lstrip()):
             raise unfinished(name, line + rest[: -len(text)].count(b"\n"), text)
     if _TOTALS.match(last_row):
-        warn(f"{name}, line {last_line}: a row of totals is read as data; delete it if it is not")
+        raise ShardfuseError(
+            f"{name}, line {last_line}: the last row looks like totals; delete it or, if it is "
+            "data, move it up"
+        )
     if hollow:
         warn(
             f"{name}: skipped {hollow:,} line(s) of delimiters only, first on line {first_hollow}; "

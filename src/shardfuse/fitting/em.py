@@ -13,6 +13,7 @@ from shardfuse.statistics import Statistics
 from shardfuse.table import Array
 
 WINDOW = 4  # passes over which progress is judged; a single slow one proves nothing
+ROUNDING = 1e-6  # nats per row; EM cannot lose, so a loss this small shows that only noise is left
 NO_ROWS = 1e-10
 WORTH_SINGLE = 1e8  # work per pass below which float64 costs nothing that anyone would notice
 
@@ -121,5 +122,5 @@ def _settled(history: list[float], tol: float) -> bool:
     if gains[-1] < tol / 100 or (len(gains) > 1 and gains[-1] < min(tol, gains[-2] / 100)):
         return True
     # The net gain, so that rounding noise cannot pass for progress.
-    slow = len(gains) == WINDOW and abs(history[-1] - history[-WINDOW - 1]) < WINDOW * tol
-    return slow and bool(gains[-1] <= gains[0])
+    net = history[-1] - history[-WINDOW - 1] if len(gains) == WINDOW else np.inf
+    return bool(-ROUNDING < net < 0 or (abs(net) < WINDOW * tol and gains[-1] <= gains[0]))

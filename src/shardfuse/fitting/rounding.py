@@ -55,4 +55,4 @@ def measure_steps(table: Table, family: Product) -> Product:
                 doubtful[index] = np.union1d(known, rows[:, index])
     for index, known in doubtful.items():
         steps[index] = step_of(known)
-    return replace(family, step=steps)
+    return replace(family, step=steps, measured=True)

@@ -44,7 +44,8 @@ def common_family(names: Sequence[str], families: Sequence[Product]) -> Product:
             others[wanted[_identity(factor)]].append(factor)
         steps.append(family.step[_column_order(family, first)])
     factors = tuple(factor.union(same) for factor, same in zip(first.factors, others, strict=True))
-    return replace(first, factors=factors).with_step(*steps)
+    measured = all(family.measured for family in families)
+    return replace(first, factors=factors, measured=measured).with_step(*steps)
 
 
 def _mismatch(name: str, family: Product, other_name: str, other: Product) -> ShardfuseError:
