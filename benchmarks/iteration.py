@@ -1,7 +1,6 @@
 """Seconds per EM iteration: the time for a long run less that for a short one."""
 
 import multiprocessing
-import time
 from statistics import geometric_mean
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 import shardfuse
 from benchmarks import workloads
 from benchmarks.contenders import CONTENDERS
-from benchmarks.measuring import header, row, side_by_side
+from benchmarks.measuring import header, row, seconds, side_by_side
 
 SHORT, LONG = 2, 6
 ROUNDS, PATIENCE = 5, 3  # a contender sits out further rounds once it has used this many seconds
@@ -25,9 +24,9 @@ def _prepare(name, folder):
 
 
 def _time(count, check):
-    start = time.perf_counter()
-    reached = _ready["iterate"](count)
-    return time.perf_counter() - start, reached() if check else None
+    reached = []
+    taken = seconds(lambda: reached.append(_ready["iterate"](count)))
+    return taken, reached[0]() if check else None
 
 
 class Lane:

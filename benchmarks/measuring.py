@@ -22,6 +22,7 @@ def row(*cells):
 
 
 def seconds(work):
+    time.sleep(0.1)  # BLAS threads spin for a while after the last contender's work
     start = time.perf_counter()
     work()
     return time.perf_counter() - start

@@ -55,7 +55,8 @@ class Moments:
             return self.weight[:, None]
         # Never quite zero, so that values borrowed for an empty column still merge by weight.
         mass = np.maximum(self.observed, 1e-100 * self.weight[:, None])
-        return np.tile(mass, self.mean.shape[1] // mass.shape[1])
+        copies = self.mean.shape[1] // mass.shape[1]
+        return mass if copies == 1 else np.concatenate([mass] * copies, axis=1)
 
     @property
     def variance(self) -> Array:

@@ -87,7 +87,7 @@ class DiagonalKernel(ProductsKernel):
 
     def moments(self, sums: Array) -> Moments:
         raw = super().moments(sums)
-        mean, square = np.split(raw.mean, 2, axis=1)
+        mean, square = raw.mean[:, : self.columns], raw.mean[:, self.columns :]
         spread = np.maximum(square - mean**2, 0) * self.frame.scale**2
         mean = self.frame.centre + mean * self.frame.scale
         return Moments(raw.weight, raw.observed, mean, spread)

@@ -31,7 +31,8 @@ def stream_table(
         if whole is None or _needs_scan(selection):
             yield from _blocks(opened, choice, selection.missing)
             return
-        for span in whole.spans():
+        # Such a block is no copy, so it may be long enough to repay the work of setting it up.
+        for span in whole.spans(min(2**18, max(1, 2**23 // whole.source.shape[1]))):
             places = Places("row", np.array([[0, span.start + 1]]))
             yield replace(whole, source=whole.source[span], locate=places)
 

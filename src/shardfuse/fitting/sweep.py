@@ -50,8 +50,10 @@ def normalise(densities: Array) -> Array:
     peak = densities.max(0)
     densities -= peak
     # Denormal numbers would slow the matrix products that follow many times over.
-    least = np.full_like(peak, -60 if densities.dtype == np.float32 else -600)
-    np.exp(np.maximum(densities, least, out=densities), out=densities)
+    least = -60 if densities.dtype == np.float32 else -600
+    if not densities.min() > least:
+        np.maximum(densities, np.full_like(peak, least), out=densities)
+    np.exp(densities, out=densities)
     totals = np.ones(len(densities), densities.dtype) @ densities
     densities *= 1 / totals
     return np.log(totals, out=totals) + peak

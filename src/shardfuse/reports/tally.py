@@ -22,6 +22,7 @@ from shardfuse.table import Array, Missing, Selection, Table, column_key
 from shardfuse.workers.base import is_stream
 
 BATCH_CELLS = 2**21  # on smaller blocks, setting up a Scorer takes longer than scoring
+LONG_BLOCK = 2**18  # rows, which are not worth copying together with others
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def _batches(blocks: Iterable[Table]) -> Iterator[Table]:
     batch, cells = [], 0
     for block in blocks:
         batch.append(block)
-        if (cells := cells + block.source.size) >= BATCH_CELLS:
+        if (cells := cells + block.source.size) >= BATCH_CELLS or len(block) >= LONG_BLOCK:
             yield _joined(batch)
             batch, cells = [], 0
     if batch:
