@@ -11,7 +11,13 @@ from shardfuse.statistics import ratio
 LARGEST_AUTO = 64
 SPARE = 0.55  # a start was large enough if at most this share of it is kept
 COSTLY = 1e9  # work per pass
+FLAT_SIZE = 16  # from which a few components more or less may hardly matter
 SAMPLING_CHARGE = 1.5  # per parameter and sampled row; noise alone gains about 0.5
+
+
+def _charge(rows: float) -> float:
+    """BIC's, for one parameter, in nats per row."""
+    return float(np.log(max(rows, 8)) / (2 * rows))
 
 
 def penalised(run: Run, rows: float) -> float:
@@ -19,7 +25,7 @@ def penalised(run: Run, rows: float) -> float:
     statistics = run.statistics
     share = statistics.weight / statistics.weight.sum()
     chance = np.maximum(ratio(share, statistics.lines) - 1 / rows, 0).mean()
-    charge = np.log(max(rows, 8)) / (2 * rows) + SAMPLING_CHARGE * chance
+    charge = _charge(rows) + SAMPLING_CHARGE * chance
     return float(run.loglik - run.mixture.family.free_parameters(len(share)) * charge)
 
 
@@ -36,10 +42,17 @@ class Descent:
     def _costly(self, size: int) -> bool:
         return self.search.rows.work(size) >= COSTLY
 
-    @property
-    def _finest(self) -> int:
-        """The shortest stride worth taking. A few passes cannot rank sizes within a tenth."""
-        return max(1, self.size // 10) if self._costly(self.size) else 1
+    def _flat_towards(self, other: Run) -> bool:
+        """Whether BIC changes by under half of what the components between are charged."""
+        apart = abs(other.mixture.components - self.size)
+        difference = penalised(self.best, self.rows) - penalised(other, self.rows)
+        charge = self.search.rows.family.added_parameters() * _charge(self.rows)
+        return difference < apart * charge / 2
+
+    def _close_call(self, below: Run) -> bool:
+        """Whether BIC is so flat on both sides that a finer search would rank only noise."""
+        near = self.size >= FLAT_SIZE and 6 * (self.size - below.mixture.components) <= self.size
+        return near and self._flat_towards(below) and self._flat_towards(self.above)
 
     def attempt(self, size: int, start: Run | None = None) -> Run:
         """Merge the best run, or `start`, down to `size`, and keep the result if it is better."""
@@ -61,18 +74,16 @@ class Descent:
             trial = self.attempt(self.size - stride)
             if trial is self.best:
                 stride = max(1, min(stride, self.size // 3))
-            elif stride >= 2 * self._finest:
+            elif self._close_call(trial):
+                return self.best
+            elif stride > 1:
                 stride //= 2
-            elif (
-                self.size == 2
-                or self._finest > 1
-                or self.attempt(self.size - 2, trial) is not self.best
-            ):
+            elif self.size == 2 or self.attempt(self.size - 2, trial) is not self.best:
                 break
         # A long stride may have passed over the best size.
-        while (gap := self.above.mixture.components - self.size) >= 2 * self._finest:
+        while (gap := self.above.mixture.components - self.size) > 1:
             if (trial := self.attempt(self.size + gap // 2, self.above)) is self.best:
-                return self.finish(max(self._finest, gap // 4))
+                return self.finish(max(1, gap // 4))
             self.above = trial
         return self.best
 
