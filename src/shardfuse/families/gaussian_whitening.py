@@ -50,7 +50,7 @@ class WhiteningKernel(Kernel):
         return QuadraticKernel(self.frame, self.precision)
 
     def chunk_rows(self, components: int) -> int:
-        return int(np.clip(2**19 // self.width, 512, 8192))
+        return int(np.clip(2**21 // (self.width * np.dtype(self.dtype).itemsize), 512, 8192))
 
     def encode(self, x: Array) -> Array:
         placed = np.empty((self.width, x.shape[1]), self.dtype)
@@ -62,15 +62,14 @@ class WhiteningKernel(Kernel):
         mean, white, normaliser, risks = whiten_in_frame(parameters, self.frame)
         affine = np.concatenate([-white @ mean[:, :, None], white], axis=2) * np.sqrt(0.5)
         peak, spans = offset - normaliser, list(pairwise(self.edges))
-        rough = [affine[:, a:b, : b + 1].astype(np.float32) for a, b in spans]
-        single = self.precision is Precision.SINGLE
-        bands = rough if single else [affine[:, a:b, : b + 1].copy() for a, b in spans]
+        bands = [affine[:, a:b, : b + 1].astype(self.dtype, order="C") for a, b in spans]
         # Rows are whitened before anything is squared, so densities feel only the risk's root.
         # Sums of squares feel all of it, and are taken in float64 where it is high.
         risk = float(np.sqrt(risks.max()))
         depth = self._depth(peak, affine) if self.alone and risk < SINGLE_RISK else 0
-        arrays = Whiteners(affine.astype(self.dtype), bands, rough[:depth], risks >= SINGLE_RISK)
-        return Terms(risk, arrays, peak)
+        screen = [band.astype(np.float32, copy=False) for band in bands[:depth]]
+        affine = affine.astype(self.dtype, copy=False)
+        return Terms(risk, Whiteners(affine, bands, screen, risks >= SINGLE_RISK), peak)
 
     def _depth(self, peak: Array, affine: Array) -> int:
         """Try screening by each number of bands on a few rows. Return the cheapest, or 0."""
