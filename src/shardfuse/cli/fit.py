@@ -60,8 +60,9 @@ def _writable(targets: dict[str, str], chosen: bool, scheduler: str | None) -> d
     for shard, target in targets.items():
         try:
             # A missing shard, as from a glob that matched nothing, is the fault to report.
-            if scheduler is not None or shard == "-" or os.path.lexists(shard):
-                guard_output(target, chosen)
+            if scheduler is None and shard != "-" and not os.path.lexists(shard):
+                raise ShardfuseError(f"cannot read {shard}: no such file; check the path")
+            guard_output(target, chosen)
             usable[shard] = target
         except ShardfuseError as error:
             console.error(str(error))

@@ -18,6 +18,8 @@ from shardfuse.files.source import Source
 from shardfuse.files.spool import Spool
 from shardfuse.table import Missing, Selection, Table, label_codes
 
+LONG_BLOCK = 2**18  # rows, which are not worth copying together with others
+
 _EVERY_NUMBER, _BY_CONTENT = Selection(), ReadOptions()
 
 
@@ -32,7 +34,7 @@ def stream_table(
             yield from _blocks(opened, choice, selection.missing)
             return
         # Such a block is no copy, so it may be long enough to repay the work of setting it up.
-        for span in whole.spans(min(2**18, max(1, 2**23 // whole.source.shape[1]))):
+        for span in whole.spans(min(LONG_BLOCK, max(1, 2**23 // whole.source.shape[1]))):
             places = Places("row", np.array([[0, span.start + 1]]))
             yield replace(whole, source=whole.source[span], locate=places)
 

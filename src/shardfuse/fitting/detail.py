@@ -11,7 +11,9 @@ from shardfuse.statistics import Statistics
 FILE_FACTOR = 4  # a file holds at most this many times the numbers of the plain model
 SHARD_SHARE = 0.25  # and the summary less than this share of the shard's numbers
 BOOKKEEPING = 6  # numbers in a file that belong to no component
-ALL_WORK, MOST_PASSES, TOL = 1e9, 30, 2e-3
+ALL_WORK = 1e9  # shared among the passes that the summary gets
+MOST_PASSES = 30
+TOL = 2e-3  # nats per row per pass
 
 
 def summarize_finely(rows: Sweep, fine: Mixture, run: Run, min_rows: int) -> Statistics | None:

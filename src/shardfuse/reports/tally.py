@@ -13,7 +13,7 @@ import numpy as np
 from shardfuse.errors import UsageError
 from shardfuse.files.options import ReadOptions
 from shardfuse.files.shards import Fingerprint, selection_for
-from shardfuse.files.tables import stream_table
+from shardfuse.files.tables import LONG_BLOCK, stream_table
 from shardfuse.fitting.scoring import Scorer
 from shardfuse.model import Model
 from shardfuse.progress import report
@@ -22,7 +22,6 @@ from shardfuse.table import Array, Missing, Selection, Table, column_key
 from shardfuse.workers.base import is_stream
 
 BATCH_CELLS = 2**21  # on smaller blocks, setting up a Scorer takes longer than scoring
-LONG_BLOCK = 2**18  # rows, which are not worth copying together with others
 
 
 @dataclass(frozen=True)
