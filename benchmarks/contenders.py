@@ -16,7 +16,7 @@ RIDGE = 1e-12  # next to none, so that everyone takes the same steps
 
 
 def _kind(start):
-    return "diag" if "diag" in start.family.spec else "full"
+    return start.family.factors[0].covariance
 
 
 def ours(rows, start):

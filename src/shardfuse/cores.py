@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 STREAM_CORES = 8  # one thread feeds a stream, so more would only hold more of it in memory
+BUFFER_NUMBERS = 1024  # numpy copies broadcast rows that are short beside its buffer
 
 _granted: ContextVar[int | None] = ContextVar("cores", default=None)
 _blas_held: ContextVar[bool] = ContextVar("blas_held", default=False)
@@ -38,13 +39,17 @@ def limit_cores(jobs: int | None = None) -> Iterator[None]:
     BLAS gets one thread: it is faster on cache-sized chunks, and results then do not depend on
     the number of cores.
     """
+    import numpy as np
+
     if jobs is not None and jobs < 1:
         raise UsageError(f"--jobs must be at least 1, not {jobs}")
     limiter = None if _blas_held.get() else _blas().limit(limits=1, user_api="blas")
     granted, held = _granted.set(jobs or core_count()), _blas_held.set(True)
+    buffer = np.setbufsize(BUFFER_NUMBERS)
     try:
         yield
     finally:
+        np.setbufsize(buffer)
         _granted.reset(granted)
         _blas_held.reset(held)
         if limiter is not None:

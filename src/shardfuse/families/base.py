@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from shardfuse.errors import ShardfuseError
-from shardfuse.families.kernel import Kernel, Parameters, Precision
+from shardfuse.families.kernel import Job, Kernel, Parameters
 from shardfuse.limits import MAX_MAGNITUDE
 from shardfuse.statistics import Moments, ratio
 from shardfuse.table import Array, column_key
@@ -54,8 +54,8 @@ class Family(ABC):
     full: ClassVar[bool] = True  # a full exponential family: parameters and moments are one to one
 
     @abstractmethod
-    def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
-        """Return the arithmetic for a table of which `sample` is typical."""
+    def kernel(self, job: Job) -> Kernel:
+        """Return the arithmetic for one table."""
 
     @abstractmethod
     def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:

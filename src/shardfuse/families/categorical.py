@@ -9,7 +9,7 @@ import numpy as np
 from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import PROBABILITY, Domain
 from shardfuse.families.counts import check_shares, to_shares
-from shardfuse.families.kernel import Kernel, Parameters, Precision, rows_in_cache
+from shardfuse.families.kernel import Job, Kernel, Parameters, rows_in_cache
 from shardfuse.families.natural import NaturalFamily, NaturalKernel, safe_log
 from shardfuse.limits import MAX_CATEGORIES
 from shardfuse.table import Array, label_codes
@@ -55,9 +55,9 @@ class Categorical(NaturalFamily):
     def feature_sums(self, x: Array) -> tuple[Array, ...]:
         return (np.bincount(x[0].astype(np.intp), minlength=len(self.labels)),)
 
-    def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
+    def kernel(self, job: Job) -> Kernel:
         dense = len(self.labels) <= DENSE_LABELS
-        return (LabelKernel if dense else SparseKernel)(self, precision, gaps)
+        return (LabelKernel if dense else SparseKernel)(self, job.precision, job.gaps)
 
     def natural(self, parameters: Parameters) -> tuple[Array, Array]:
         chance = parameters["probability"]

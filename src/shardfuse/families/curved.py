@@ -13,7 +13,7 @@ from shardfuse.families.base import FINITE, Domain, Family, number_text
 from shardfuse.families.covariance import variance_floor
 from shardfuse.families.curved_search import maximise
 from shardfuse.families.gaussian import DiagonalGaussian
-from shardfuse.families.kernel import Kernel, Parameters, Precision, components_of
+from shardfuse.families.kernel import Job, Kernel, Parameters, components_of
 from shardfuse.statistics import Moments
 from shardfuse.table import Array
 
@@ -98,8 +98,8 @@ class Curved(Family):
     def describe(self, parameters: Parameters) -> tuple[Array, Array]:
         return self.parent.describe(self.point(parameters["theta"]))
 
-    def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
-        return self.parent.kernel(sample, precision, gaps)
+    def kernel(self, job: Job) -> Kernel:
+        return self.parent.kernel(job)
 
     def moment_shape(self) -> tuple[int, int]:
         return self.parent.moment_shape()

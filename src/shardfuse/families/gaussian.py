@@ -30,7 +30,7 @@ from shardfuse.families.gaussian_gaps import GapKernel
 from shardfuse.families.gaussian_kernels import DiagonalKernel
 from shardfuse.families.gaussian_mending import mend_columns
 from shardfuse.families.gaussian_whitening import WhiteningKernel
-from shardfuse.families.kernel import Frame, Kernel, Parameters, Precision
+from shardfuse.families.kernel import Job, Kernel, Parameters, Precision
 from shardfuse.families.shrinkage import shrink_covariances, smooth_covariances
 from shardfuse.families.split_kernel import SplitKernel
 from shardfuse.limits import MAX_FULL_COLUMNS, MAX_MAGNITUDE
@@ -82,13 +82,14 @@ class Gaussian(Family):
         if np.abs(skew).max() > 1e-6:
             raise ShardfuseError("every 'covariance' must be symmetric")
 
-    def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
-        complete: Kernel = CarefulKernel(len(sample), joint=True, gaps=False)
-        if precision is not Precision.CAREFUL:
-            complete = WhiteningKernel(sample, precision)
-        if not gaps:
+    def kernel(self, job: Job) -> Kernel:
+        complete: Kernel = CarefulKernel(len(self.columns), joint=True, gaps=False)
+        if job.precision is not Precision.CAREFUL:
+            complete = WhiteningKernel(job)
+        if not job.gaps:
             return complete
-        gappy, share = GapKernel(sample, precision), float(np.isnan(sample).any(0).mean())
+        gappy = GapKernel(job.sample, job.precision)
+        share = float(np.isnan(job.sample).any(0).mean())
         return gappy if share > 0.6 else SplitKernel(complete, gappy, share)
 
     def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
@@ -237,10 +238,10 @@ class DiagonalGaussian(Gaussian):
     def validate(self, parameters: Parameters) -> None:
         Family.validate(self, parameters)
 
-    def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
-        if precision is Precision.CAREFUL:
-            return CarefulKernel(len(sample), joint=False, gaps=gaps)
-        return DiagonalKernel(Frame.around(sample), precision, gaps)
+    def kernel(self, job: Job) -> Kernel:
+        if job.precision is Precision.CAREFUL:
+            return CarefulKernel(len(self.columns), joint=False, gaps=job.gaps)
+        return DiagonalKernel(job)
 
     def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
         moments = moments.blended(moments.observed > 0)

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from shardfuse.families.base import complete_moments
 from shardfuse.families.covariance import LOG_2PI, diagonal, outer, whitener
-from shardfuse.families.kernel import Frame, Parameters, Precision, Terms
+from shardfuse.families.kernel import Frame, Job, Kernel, Parameters, Terms, even_slices
 from shardfuse.families.natural import FeatureKernel
 from shardfuse.statistics import Moments, ratio
 from shardfuse.table import Array
+
+SCORED_CELLS = 80_000  # stay in a core's own cache
 
 
 def whiten_in_frame(parameters: Parameters, frame: Frame) -> tuple[Array, ...]:
@@ -47,9 +50,9 @@ def weighty_rows(shares: Array) -> Iterator[tuple[int, Array | None]]:
 class ProductsKernel(FeatureKernel):
     """Features x and products of its entries. Only x is kept, placed in the frame."""
 
-    def __init__(self, frame: Frame, features: int, precision: Precision, gaps: bool) -> None:
-        super().__init__(features, len(frame.centre), precision, gaps)
-        self.frame = frame
+    def __init__(self, job: Job, features: int, gaps: bool) -> None:
+        super().__init__(features, len(job.sample), job.precision, gaps)
+        self.job, self.frame = job, job.frame
 
     @property
     def stored(self) -> int:
@@ -68,8 +71,16 @@ class ProductsKernel(FeatureKernel):
 class DiagonalKernel(ProductsKernel):
     """Features x and x^2."""
 
-    def __init__(self, frame: Frame, precision: Precision, gaps: bool) -> None:
-        super().__init__(frame, 2 * len(frame.centre), precision, gaps)
+    def __init__(self, job: Job) -> None:
+        super().__init__(job, 2 * len(job.sample), job.gaps)
+
+    def suited_to(self, components: int) -> Kernel:
+        wide = self.columns >= max(8, components)
+        return self._scorer if wide and self.job.scores_only and not self.gaps else self
+
+    @cached_property
+    def _scorer(self) -> Kernel:
+        return DiagonalScorer(self.job)
 
     def fill(self, x: Array, gaps: Array | None, out: Array) -> None:
         placed = out[: self.columns]
@@ -93,12 +104,33 @@ class DiagonalKernel(ProductsKernel):
         return Moments(raw.weight, raw.observed, mean, spread)
 
 
+class DiagonalScorer(DiagonalKernel):
+    """For many columns that are read once: two products are quicker than copying the rows."""
+
+    def encode(self, x: Array) -> Array:
+        return x
+
+    def expand(self, encoded: Array) -> Any:
+        return encoded
+
+    def log_density(self, terms: Terms, chunk: Array) -> tuple[Array, None]:
+        constant, linear, quadratic = np.split(terms.arrays[0], [1, 1 + self.columns], axis=1)
+        densities = np.empty((len(constant), chunk.shape[1]))
+        for rows in even_slices(chunk.shape[1], max(256, SCORED_CELLS // self.columns)):
+            x = chunk[:, rows]
+            placed = self.frame.place(x, self.job.empty_chunk(self.columns, x))
+            some = linear @ placed
+            np.add(some, quadratic @ np.square(placed, out=placed), out=densities[:, rows])
+        densities += constant
+        return densities[: len(terms.arrays[1])], None
+
+
 class QuadraticKernel(ProductsKernel):
     """Features x and every product x_i x_j: best for few columns."""
 
-    def __init__(self, frame: Frame, precision: Precision) -> None:
-        self.pairs = np.triu_indices(len(frame.centre) + 1)
-        super().__init__(frame, len(self.pairs[0]) - 1, precision, gaps=False)
+    def __init__(self, job: Job) -> None:
+        self.pairs = np.triu_indices(len(job.sample) + 1)
+        super().__init__(job, len(self.pairs[0]) - 1, gaps=False)
         self.count = np.where(self.pairs[0] == self.pairs[1], -0.5, -1.0)
 
     def fill(self, x: Array, gaps: Array | None, out: Array) -> None:

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardfuse.families.covariance import diagonal, outer
+from shardfuse.families.gaussian_axes import SharedAxes, paired_axes, share_axes, tied_axes
 from shardfuse.families.gaussian_kernels import (
     QuadraticKernel,
     centred_moments,
     weighty_rows,
     whiten_in_frame,
 )
-from shardfuse.families.kernel import SINGLE_RISK, Frame, Kernel, Parameters, Precision, Terms
+from shardfuse.families.kernel import SINGLE_RISK, Job, Kernel, Parameters, Precision, Terms
 from shardfuse.statistics import Moments
 from shardfuse.table import Array
 
@@ -20,21 +22,26 @@ CACHE_NUMBERS = 2**20
 OUTCLASSED = 25  # nats behind a row's best component, where a density's digits no longer matter
 PROBE_ROWS = 64
 PICKED_COST = 4  # of scoring a picked row, in rows of a whole chunk
+PAIRED_COST = 0.8  # of scoring along shared axes, against bands
+PAIRED_BYTES = 1600  # times the width: how long a column must be to pay for finding the axes
 
 
 class Whiteners(NamedTuple):
     affine: Array  # (K, columns, 1 + columns)
     bands: list[Array]
     screen: list[Array]  # the leading bands in float32, if they spare scoring most pairs
+    shared: SharedAxes | None  # if they are quicker than bands, and safe
     flat: Array  # (K,): whose sums of squares need float64
 
 
 class WhiteningKernel(Kernel):
     """Whitens for many components in one product, a band of the triangle at a time."""
 
-    def __init__(self, sample: Array, precision: Precision) -> None:
-        self.frame, self.precision, self.dtype = Frame.around(sample), precision, precision.dtype
-        self.probe, columns = sample[:, :: max(1, sample.shape[1] // PROBE_ROWS)], len(sample)
+    def __init__(self, job: Job) -> None:
+        self.job, sample, self.precision = job, job.sample, job.precision
+        self.frame, self.dtype = job.frame, job.precision.dtype
+        columns, complete = len(sample), sample[:, ~np.isnan(sample).any(0)]
+        self.probe = complete[:, :: max(1, complete.shape[1] // PROBE_ROWS)]
         self.width = columns + 1
         # With the row of ones, every band but the last spans whole vector registers.
         self.height = 8 * (1 + columns // 128)
@@ -43,17 +50,18 @@ class WhiteningKernel(Kernel):
 
     def suited_to(self, components: int) -> Kernel:
         """Building a feature for every pair of columns pays once enough components share it."""
-        return self._quadratic if self.width <= min(49, 19 + 0.9 * components) else self
+        widest = 14 + 0.6 * components if self.job.scores_only else 16 + 1.2 * components
+        return self._quadratic if self.width <= min(49, widest) else self
 
     @cached_property
     def _quadratic(self) -> Kernel:
-        return QuadraticKernel(self.frame, self.precision)
+        return QuadraticKernel(self.job)
 
     def chunk_rows(self, components: int) -> int:
         return int(np.clip(2**21 // (self.width * np.dtype(self.dtype).itemsize), 512, 8192))
 
     def encode(self, x: Array) -> Array:
-        placed = np.empty((self.width, x.shape[1]), self.dtype)
+        placed = self.job.empty_chunk(self.width, x)
         placed[0] = 1
         self.frame.place(x, placed[1:])
         return placed
@@ -66,23 +74,41 @@ class WhiteningKernel(Kernel):
         # Rows are whitened before anything is squared, so densities feel only the risk's root.
         # Sums of squares feel all of it, and are taken in float64 where it is high.
         risk = float(np.sqrt(risks.max()))
-        depth = self._depth(peak, affine) if self.alone and risk < SINGLE_RISK else 0
+        costs = [1.0]
+        if self.job.alone and risk < SINGLE_RISK and self.probe.size:
+            costs += self._screening_costs(peak, affine)
+        covariance = parameters["covariance"] / outer(self.frame.scale)
+        shared = self._shared_axes(mean, white, covariance, peak, min(costs))
+        depth = 0 if shared else int(np.argmin(costs))
         screen = [band.astype(np.float32, copy=False) for band in bands[:depth]]
         affine = affine.astype(self.dtype, copy=False)
-        return Terms(risk, Whiteners(affine, bands, screen, risks >= SINGLE_RISK), peak)
+        return Terms(risk, Whiteners(affine, bands, screen, shared, risks >= SINGLE_RISK), peak)
 
-    def _depth(self, peak: Array, affine: Array) -> int:
-        """Try screening by each number of bands on a few rows. Return the cheapest, or 0."""
+    def _shared_axes(
+        self, mean: Array, white: Array, covariance: Array, peak: Array, rival: float
+    ) -> SharedAxes | None:
+        """Return None unless they cost less than `rival`, and are safe."""
+        size, axes = len(mean), None
+        if (covariance == covariance[0]).all():
+            axes = tied_axes(mean, white) if 2 / size < rival else None
+        elif PAIRED_COST * (size + size % 2) / size < rival:
+            worthwhile = self.job.rows * np.dtype(self.dtype).itemsize > PAIRED_BYTES * self.width
+            axes = paired_axes(mean, white, covariance, self.precision) if worthwhile else None
+        reach = np.sqrt(mean**2 + diagonal(covariance)).max(0)
+        return None if axes is None else share_axes(axes, peak, reach, self.precision)
+
+    def _screening_costs(self, peak: Array, affine: Array) -> list[float]:
+        """Try screening by each number of bands on a few rows. Scoring all bands costs 1."""
         white = affine.astype(np.float32) @ self.encode(self.probe).astype(np.float32)
         bounds = peak[:, None, None] - np.add.reduceat(white**2, self.edges[:-1], axis=1).cumsum(1)
         work = np.cumsum(np.diff(self.edges) * (self.edges[1:] + 16))
-        costs = [1.0]
+        costs = []
         for depth, bound in enumerate(bounds.transpose(1, 0, 2), 1):
             reached = np.take_along_axis(bounds[:, -1], bound.argmax(0)[None], axis=0)
             picked = self._contending(bound, reached, depth).mean()
             speed = 1 if self.precision is Precision.SINGLE else 2
             costs.append(0.1 + work[depth - 1] / work[-1] / speed + PICKED_COST * picked / speed)
-        return int(np.argmin(costs))
+        return costs
 
     def _contending(self, bounds: Array, reached: Array, depth: int) -> Array:
         # A mere bound must also stay behind when a row is left out of its own component.
@@ -92,7 +118,9 @@ class WhiteningKernel(Kernel):
 
     def log_density(self, terms: Terms, chunk: Array) -> tuple[Array, Array]:
         assert terms.peak is not None
-        affine, bands, screen, flat = terms.arrays
+        affine, bands, screen, shared, flat = terms.arrays
+        if shared:
+            return shared.densities(chunk)[: len(affine)], flat
         if screen:
             return self._screened(terms.peak, affine, screen, chunk), flat
         return self._densities(terms.peak, bands, chunk), flat
@@ -108,7 +136,7 @@ class WhiteningKernel(Kernel):
         """Bound every density by its leading columns, and finish only the pairs that count."""
         rough = chunk[: screen[-1].shape[2]].astype(np.float32, copy=False)
         densities = self._densities(peak, screen, rough).astype(self.dtype, copy=False)
-        by_row = chunk.T.copy()
+        by_row = np.ascontiguousarray(chunk.T)
 
         def finish(pairs: Array) -> None:
             places = np.flatnonzero(pairs)

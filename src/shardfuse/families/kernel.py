@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,12 @@ def side_by_side(parts: Sequence[Parameters]) -> Parameters:
 def rows_in_cache(numbers: int) -> int:
     """How many rows a chunk may have, if a pass touches so many numbers for each."""
     return int(np.clip(2**20 // numbers, 256, 2**17))
+
+
+def even_slices(count: int, longest: int) -> list[slice]:
+    """Cut `count` rows into runs of about one length, which fill whole vector registers."""
+    length = -(-count // (8 * -(-count // longest))) * 8
+    return [slice(start, start + length) for start in range(0, count, length)]
 
 
 class Precision(IntEnum):
@@ -68,19 +75,45 @@ class Frame:
         # A power of two, by which scaling is exact in any precision.
         return cls(centre, np.exp2(np.rint(np.log2(np.where(scale > 1e-300, scale, 1.0)))))
 
+    @cached_property
+    def orders(self) -> float:
+        """By how many powers of ten the units are off 1, at most."""
+        return float(np.abs(np.log10(self.scale)).max())
+
     def place(self, x: Array, out: Array) -> Array:
         centre, factor = self.centre[:, None], 1 / self.scale[:, None]
-        if (
-            self.scale.min() < 1e-20 or self.scale.max() > 1e20
-        ):  # unscaled, it would not fit float32
+        if self.orders > 20:  # unscaled, it would not fit float32
             return np.multiply(x - centre, factor, out=out, casting="unsafe")
         np.subtract(x, centre, out=out, casting="unsafe")
-        return np.multiply(out, factor.astype(out.dtype), out=out)
+        return np.multiply(out, factor.astype(out.dtype), out=out) if self.orders else out
 
     def risk(self, moments: Moments, step: Array) -> float:
         """How much of these variances was lost by measuring them from `centre`."""
         offset = (moments.mean - self.centre) ** 2 * (moments.observed > 0)
         return float((offset / np.maximum(moments.variance, step**2 / 12 + 1e-300)).max())
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a family is asked to make a kernel for."""
+
+    sample: Array  # columns x rows, typical of the table
+    precision: Precision
+    gaps: bool
+    rows: int  # in the table
+    alone: bool  # no other factor's densities are added to this one's
+    scores_only: bool  # no statistics will be gathered, and no chunk kept
+
+    @cached_property
+    def frame(self) -> Frame:
+        frame = Frame.around(self.sample)
+        roomy = self.precision is not Precision.SINGLE and frame.orders < 20
+        return Frame(frame.centre, np.ones_like(frame.scale)) if roomy else frame
+
+    def empty_chunk(self, height: int, x: Array) -> Array:
+        """Products take either order, so rows that are only scored are not transposed."""
+        by_row = self.scores_only and x.strides[0] < x.strides[1]
+        return np.empty((height, x.shape[1]), self.precision.dtype, "F" if by_row else "C")
 
 
 @dataclass(frozen=True)
@@ -96,7 +129,6 @@ class Kernel(ABC):
     """A family's arithmetic on one table in one precision. It holds no parameters."""
 
     width: int  # numbers per row that each component is multiplied with
-    alone = False  # no other factor's densities are added to this one's
 
     @property
     def stored(self) -> int:

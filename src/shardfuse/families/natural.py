@@ -10,7 +10,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from shardfuse.families.base import Family, complete_moments
-from shardfuse.families.kernel import LOG_ZERO, Kernel, Parameters, Precision, Terms, components_of
+from shardfuse.families.kernel import (
+    LOG_ZERO,
+    Job,
+    Kernel,
+    Parameters,
+    Precision,
+    Terms,
+    components_of,
+)
 from shardfuse.statistics import Moments, ratio
 from shardfuse.table import Array
 
@@ -67,8 +75,8 @@ class FeatureKernel(Kernel):
         if np.abs(natural).max() > 1e30:
             risk = max(risk, 1e5)  # beyond the range of float32
         spare = -len(rounded) % 4
-        padded = _padded(rounded, spare if spare == 1 or self.width >= 48 else 0)
-        return Terms(risk, (padded, normaliser.astype(self.dtype), exact - rounded))
+        rows = _padded(rounded, spare if spare == 1 or self.width >= 48 else 0)
+        return Terms(risk, (rows, normaliser.astype(self.dtype), exact - rounded))
 
     def log_density(self, terms: Terms, chunk: Any) -> tuple[Array, None]:
         features, seen = chunk
@@ -78,8 +86,8 @@ class FeatureKernel(Kernel):
         return densities, None
 
     def accumulate(self, chunk: Any, shares: Array, reused: None) -> Array:
-        padded = _padded(shares, -len(shares) % 4 if len(shares) % 8 > 2 else 0)
-        sums = [part @ padded.T for part in chunk if part is not None]
+        rows = _padded(shares, -len(shares) % 4 if len(shares) % 8 > 2 else 0)
+        sums = [part @ rows.T for part in chunk if part is not None]
         return np.concatenate(sums, dtype=np.float64).T[: len(shares)]
 
     def moments(self, sums: Array) -> Moments:
@@ -130,8 +138,8 @@ class NaturalFamily(Family):
         gaps = np.isnan(x)
         return gaps if self.separable else np.broadcast_to(gaps.any(0), gaps.shape)
 
-    def kernel(self, sample: Array, precision: Precision, gaps: bool) -> Kernel:
-        return NaturalKernel(self, precision, gaps)
+    def kernel(self, job: Job) -> Kernel:
+        return NaturalKernel(self, job.precision, job.gaps)
 
     def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
         return self.solve(moments.blended(moments.observed > 0).mean, step)

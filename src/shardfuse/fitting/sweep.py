@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardfuse.cores import in_threads
-from shardfuse.families.kernel import IMPOSSIBLE, Kernel, Precision, Terms, shared_chunk_rows
+from shardfuse.families.kernel import IMPOSSIBLE, Job, Kernel, Precision, Terms, shared_chunk_rows
 from shardfuse.families.product import Product
 from shardfuse.mixture import Mixture
 from shardfuse.statistics import Statistics
@@ -66,7 +66,7 @@ class Sweep:
         """`gaps` marks the columns that have any."""
         self.table, self.family, self.gaps = table, family, gaps
         self.cache_bytes = CACHE_BYTES
-        self._kernels: dict[Precision, list[Kernel]] = {}
+        self._kernels: dict[tuple[Precision, bool], list[Kernel]] = {}
         self._layouts: dict[Precision, Layout] = {}
         self._usual = Precision.SINGLE
 
@@ -163,7 +163,7 @@ class Sweep:
     ) -> Iterator[Any]:
         """Yield `use(log-densities, posteriors (K, rows), span)` for each chunk, in order."""
         least = self._quickest if single else Precision.DOUBLE
-        layout, terms = self._prepare(mixture, least, again=False)
+        layout, terms = self._prepare(mixture, least, again=False, scores_only=not single)
 
         @np.errstate(all="ignore")
         def visit(span: slice) -> Any:
@@ -218,15 +218,21 @@ class Sweep:
         weights = self.table.row_weights(span)
         return float(values.sum(dtype=np.float64) if weights is None else values @ weights)
 
-    def _lay_out(self, precision: Precision, components: int, keep: bool) -> Layout:
-        if precision not in self._kernels:
+    def _kernels_for(self, precision: Precision, scores_only: bool) -> list[Kernel]:
+        if (precision, scores_only) not in self._kernels:
             samples = self._parts(slice(None, None, max(1, len(self) // FRAME_ROWS)))
-            self._kernels[precision] = [
-                factor.kernel(sample, precision, bool(self.gaps[place].any()))
-                for (factor, sample), place in zip(samples, self.family.places, strict=True)
+            gappy = (bool(self.gaps[place].any()) for place in self.family.places)
+            alone = len(self.family.factors) == 1
+            self._kernels[precision, scores_only] = [
+                factor.kernel(Job(sample, precision, gaps, len(self), alone, scores_only))
+                for (factor, sample), gaps in zip(samples, gappy, strict=True)
             ]
-            self._kernels[precision][0].alone = len(self.family.factors) == 1
-        kernels = [kernel.suited_to(components) for kernel in self._kernels[precision]]
+        return self._kernels[precision, scores_only]
+
+    def _lay_out(
+        self, precision: Precision, components: int, keep: bool, scores_only: bool = False
+    ) -> Layout:
+        kernels = [k.suited_to(components) for k in self._kernels_for(precision, scores_only)]
         count = -(-len(self) // shared_chunk_rows(kernels, components))
         if self.work(components) > WORTH_THREADS:
             count += count % 2
@@ -243,12 +249,12 @@ class Sweep:
 
     @np.errstate(all="ignore")
     def _prepare(
-        self, mixture: Mixture, least: Precision, again: bool
+        self, mixture: Mixture, least: Precision, again: bool, scores_only: bool = False
     ) -> tuple[Layout, list[Terms]]:
         precision = max(least, min(self._usual, Precision.DOUBLE))
         log_weights = np.maximum(np.log(mixture.weights), -1e30)
         while True:
-            layout = self._lay_out(precision, mixture.components, again)
+            layout = self._lay_out(precision, mixture.components, again, scores_only)
             terms = [
                 kernel.prepare(factor.for_kernel(own), log_weights * (index == 0))
                 for index, (kernel, (factor, own)) in enumerate(
