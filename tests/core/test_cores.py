@@ -3,6 +3,7 @@
 import threading
 import time
 
+import numpy as np
 import pytest
 
 from shardfuse.cores import core_count, in_threads, limit_cores
@@ -31,6 +32,13 @@ def test_the_first_fault_is_the_one_raised(given):
 
     with limit_cores(3), pytest.raises(ValueError, match=r"^3$"):
         list(in_threads(work, given(range(20))))
+
+
+def test_the_callers_numpy_settings_come_back():
+    before = np.getbufsize()
+    with pytest.raises(KeyError), limit_cores(2):
+        raise KeyError
+    assert np.getbufsize() == before
 
 
 def test_a_stream_is_read_only_a_little_ahead():

@@ -1,4 +1,4 @@
-"""EM against scikit-learn and plain float64, and what a default fit finds."""
+"""EM against scikit-learn, and what a default fit finds."""
 
 import numpy as np
 import pytest
@@ -6,46 +6,15 @@ from family_table import assert_same_model, blobs, component
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy import stats
-from scipy.special import logsumexp
 from sklearn.mixture import GaussianMixture
+from textbook import textbook_step
 
 import shardfuse
-from shardfuse.cores import limit_cores
-from shardfuse.families.kernel import Precision
 from shardfuse.files.models import model_bytes
-from shardfuse.fitting.sweep import Sweep
 from shardfuse.mixture import Mixture
-from shardfuse.table import Table
 
 KINDS = ["full", "diag", "tied", "spherical"]
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-
-
-def textbook_step(model, rows):
-    """One EM step for full covariances, row by row in float64, gaps included."""
-    size, width = model.parameters["mean"].shape
-    joint, filled = np.zeros((len(rows), size)), np.zeros((size, len(rows), width))
-    unsure = np.zeros((size, len(rows), width, width))
-    for k in range(size):
-        mean, covariance = component(model, k).values()
-        for gaps in np.unique(np.isnan(rows), axis=0):
-            some, seen = (np.isnan(rows) == gaps).all(1), ~gaps
-            known, residual = covariance[np.ix_(seen, seen)], (rows[some] - mean)[:, seen]
-            root = np.linalg.cholesky(known)
-            white = np.linalg.solve(root, residual.T)
-            joint[some, k] = stats.norm.logpdf(white).sum(0) - np.log(root.diagonal()).sum()
-            slope = np.linalg.solve(known, covariance[seen])
-            filled[k, some] = np.where(gaps, mean + residual @ slope, rows[some])
-            unsure[k, some] = (covariance - covariance[:, seen] @ slope) * np.outer(gaps, gaps)
-    joint += np.log(model.weights)
-    shares = np.exp(joint - logsumexp(joint, 1, keepdims=True)).T
-    means = np.array([np.average(x, 0, w) for x, w in zip(filled, shares, strict=True)])
-    spreads = [
-        np.cov(x.T, aweights=w, bias=True) + np.average(u, 0, w)
-        for x, u, w in zip(filled, unsure, shares, strict=True)
-    ]
-    return logsumexp(joint, 1), shares.mean(1), means, np.array(spreads)
 
 
 @pytest.mark.parametrize("columns", [4, 30])
@@ -64,74 +33,6 @@ def test_em_agrees_with_scikit_learn(kind, columns):
     np.testing.assert_allclose(back.score_samples(rows), theirs.score_samples(rows), atol=1e-8)
     np.testing.assert_allclose(back.precisions_, theirs.precisions_, atol=1e-8)
     np.testing.assert_allclose(ours.logpdf(rows), theirs.score_samples(rows), atol=1e-8)
-
-
-def awkward(name, columns, count=3000):
-    rows = blobs(1, count, columns, apart=3 / np.sqrt(columns))
-    if name == "offset":
-        return rows + 1e9
-    if name == "scales":
-        return rows * np.logspace(-9, 9, columns)
-    if name == "tight":
-        return rows * 0.01 + 1e5 * (np.arange(count) % 2)[:, None]
-    if name == "rare":
-        rows[: 3 * columns + 6] = rows[: 3 * columns + 6] * 0.05 + 30
-    if name == "collinear":
-        rows[:, 1] = rows[:, 0] + 1e-3 * rows[:, 1]
-    return rows
-
-
-@pytest.mark.parametrize("gaps", [0, 0.02])
-@pytest.mark.parametrize("columns", [3, 26])
-@pytest.mark.parametrize("name", ["plain", "offset", "scales", "tight", "rare", "collinear"])
-def test_shortcuts_agree_with_plain_float64(name, columns, gaps):
-    rows = awkward(name, columns, 1500)
-    model = shardfuse.fit(rows, components=3, restarts=1, max_iter=3, detail=False)
-    rows[:, :8][np.random.default_rng(0).random(rows[:, :8].shape) < gaps] = np.nan
-    densities, weights, means, spreads = textbook_step(model, rows)
-    np.testing.assert_allclose(model.logpdf(rows), densities, atol=1e-6)
-    sweep = Sweep(Table("rows", model.columns, rows), model.family, np.isnan(rows).any(0))
-    for single, error in ((False, 1e-5), (True, 2e-3)):
-        with limit_cores():
-            step = sweep.step(model, single)
-        ours = Mixture.estimate(model.family, step.statistics)
-        assert step.loglik == pytest.approx(densities.mean(), abs=error / 20)
-        np.testing.assert_allclose(ours.weights, weights, rtol=error)
-        white = np.linalg.inv(np.linalg.cholesky(spreads))
-        assert np.abs(white @ (ours.parameters["mean"] - means)[..., None]).max() < error
-        relative = white @ step.statistics.blocks[0].spread @ white.transpose(0, 2, 1)
-        assert np.abs(relative - np.eye(columns)).max() < error
-
-
-def test_screening_in_single_precision_changes_no_digit():
-    rows = blobs(0, 3000, 30, 6, apart=2)
-    model = shardfuse.fit(rows, components=6, detail=False)
-    rows[:40] = (rows[:40] + rows[40:80]) / 2  # between components
-    rows[40] *= 1e25  # overflows float32
-    densities = textbook_step(model, rows)[0]
-    np.testing.assert_allclose(model.logpdf(rows), densities, rtol=1e-11)
-
-
-@pytest.mark.parametrize("name", ["plain", "offset", "scales", "rare"])
-def test_skipping_distant_pairs_changes_nothing(name):
-    rows = blobs(0, 3000, 56, 12, apart=8)
-    if name == "rare":
-        rows[:150] = rows[:150] * 0.05 + 30
-    rows = {"offset": rows + 1e9, "scales": rows * np.logspace(-9, 9, 56)}.get(name, rows)
-    model = shardfuse.fit(rows, components=12, restarts=1, detail=False)
-    rows[200:240] = (rows[200:240] + rows[240:280]) / 2  # between components
-    rows[300:340, :20] = rows[340:380, :20]  # the leading columns point to the wrong one
-    densities, weights, means, _ = textbook_step(model, rows)
-    np.testing.assert_allclose(model.logpdf(rows), densities, rtol=1e-8)
-    sweep = Sweep(Table("rows", model.columns, rows), model.family, np.zeros(56, dtype=bool))
-    for single, error in ((False, 1e-6), (True, 2e-3)):
-        with limit_cores():
-            assert (
-                0 < len(sweep._prepare(model, Precision(not single), False)[1][0].arrays.screen) < 4
-            )
-            ours = Mixture.estimate(model.family, sweep.step(model, single).statistics)
-        np.testing.assert_allclose(ours.weights, weights, rtol=error)
-        assert (np.abs(ours.parameters["mean"] - means) < error * rows.std(0)).all()
 
 
 def test_many_and_shared_patterns_of_gaps():

@@ -88,8 +88,7 @@ class Gaussian(Family):
             complete = WhiteningKernel(job)
         if not job.gaps:
             return complete
-        gappy = GapKernel(job.sample, job.precision)
-        share = float(np.isnan(job.sample).any(0).mean())
+        gappy, share = GapKernel(job), float(np.isnan(job.sample).any(0).mean())
         return gappy if share > 0.6 else SplitKernel(complete, gappy, share)
 
     def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:

@@ -15,6 +15,8 @@ from shardfuse.families.kernel import Precision, even_slices
 from shardfuse.table import Array
 
 SKEW = {Precision.SINGLE: 1e-6, Precision.DOUBLE: 1e-9}  # left in a covariance on its axes
+# Rounding the linear part shifts a whole component's densities, which EM would take for progress.
+MOST_RISK = {Precision.SINGLE: 500, Precision.DOUBLE: 1e6}
 BLOCK_AXES, BLOCK_BYTES = 640, 4000  # a product's height, and the length of its rows
 
 
@@ -96,7 +98,7 @@ def share_axes(axes: Axes, peak: Array, reach: Array, precision: Precision) -> S
     pull = weights * (means - centre)
     linear, distance = pull @ shifted, np.vecdot(pull, means - centre)
     risk = distance + np.linalg.norm(linear * np.append(1, reach), axis=2)
-    if Precision.safe_for(risk.max()) > precision:
+    if not risk.max() < MOST_RISK[precision]:
         return None
     peak = np.append(peak, peak[-1])[: distance.size].reshape(distance.shape)
     linear[:, :, 0] += peak - distance / 2

@@ -14,7 +14,7 @@ import numpy as np
 from shardfuse.families.covariance import LOG_2PI, diagonal, outer
 from shardfuse.families.gaussian_careful import CarefulKernel
 from shardfuse.families.gaussian_kernels import whiten_in_frame
-from shardfuse.families.kernel import Frame, Kernel, Parameters, Precision, Terms
+from shardfuse.families.kernel import Frame, Job, Kernel, Parameters, Precision, Terms
 from shardfuse.statistics import Moments, ratio
 from shardfuse.table import Array, gap_patterns
 
@@ -66,8 +66,8 @@ def invert_many(matrices: Array) -> tuple[Array, Array]:
 
 
 class GapKernel(Kernel):
-    def __init__(self, sample: Array, precision: Precision) -> None:
-        frame = Frame.around(sample)
+    def __init__(self, job: Job) -> None:
+        sample, precision, frame = job.sample, job.precision, job.frame
         self.careful = precision is not Precision.SINGLE
         # Residuals are taken per component, so float64 needs no shared centre.
         self.frame = Frame(0 * frame.centre, 1 + 0 * frame.scale) if self.careful else frame

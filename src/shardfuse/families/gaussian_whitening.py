@@ -8,17 +8,12 @@ import numpy as np
 
 from shardfuse.families.covariance import diagonal, outer
 from shardfuse.families.gaussian_axes import SharedAxes, paired_axes, share_axes, tied_axes
-from shardfuse.families.gaussian_kernels import (
-    QuadraticKernel,
-    centred_moments,
-    weighty_rows,
-    whiten_in_frame,
-)
+from shardfuse.families.gaussian_kernels import QuadraticKernel, centred_moments, whiten_in_frame
+from shardfuse.families.gaussian_sums import Chunk, batches, sums_of_products
 from shardfuse.families.kernel import SINGLE_RISK, Job, Kernel, Parameters, Precision, Terms
 from shardfuse.statistics import Moments
 from shardfuse.table import Array
 
-CACHE_NUMBERS = 2**20
 OUTCLASSED = 25  # nats behind a row's best component, where a density's digits no longer matter
 PROBE_ROWS = 64
 PICKED_COST = 4  # of scoring a picked row, in rows of a whole chunk
@@ -31,7 +26,7 @@ class Whiteners(NamedTuple):
     bands: list[Array]
     screen: list[Array]  # the leading bands in float32, if they spare scoring most pairs
     shared: SharedAxes | None  # if they are quicker than bands, and safe
-    flat: Array  # (K,): whose sums of squares need float64
+    risks: Array  # (K,): by how much rounding in each one's sums of squares is amplified
 
 
 class WhiteningKernel(Kernel):
@@ -60,11 +55,11 @@ class WhiteningKernel(Kernel):
     def chunk_rows(self, components: int) -> int:
         return int(np.clip(2**21 // (self.width * np.dtype(self.dtype).itemsize), 512, 8192))
 
-    def encode(self, x: Array) -> Array:
+    def encode(self, x: Array) -> Chunk:
         placed = self.job.empty_chunk(self.width, x)
         placed[0] = 1
         self.frame.place(x, placed[1:])
-        return placed
+        return Chunk(placed)
 
     def prepare(self, parameters: Parameters, offset: Array) -> Terms:
         mean, white, normaliser, risks = whiten_in_frame(parameters, self.frame)
@@ -77,12 +72,14 @@ class WhiteningKernel(Kernel):
         costs = [1.0]
         if self.job.alone and risk < SINGLE_RISK and self.probe.size:
             costs += self._screening_costs(peak, affine)
-        covariance = parameters["covariance"] / outer(self.frame.scale)
-        shared = self._shared_axes(mean, white, covariance, peak, min(costs))
+        shared = None
+        if Precision.safe_for(risk) <= self.precision:
+            covariance = parameters["covariance"] / outer(self.frame.scale)
+            shared = self._shared_axes(mean, white, covariance, peak, min(costs))
         depth = 0 if shared else int(np.argmin(costs))
         screen = [band.astype(np.float32, copy=False) for band in bands[:depth]]
         affine = affine.astype(self.dtype, copy=False)
-        return Terms(risk, Whiteners(affine, bands, screen, shared, risks >= SINGLE_RISK), peak)
+        return Terms(risk, Whiteners(affine, bands, screen, shared, risks), peak)
 
     def _shared_axes(
         self, mean: Array, white: Array, covariance: Array, peak: Array, rival: float
@@ -99,35 +96,34 @@ class WhiteningKernel(Kernel):
 
     def _screening_costs(self, peak: Array, affine: Array) -> list[float]:
         """Try screening by each number of bands on a few rows. Scoring all bands costs 1."""
-        white = affine.astype(np.float32) @ self.encode(self.probe).astype(np.float32)
-        bounds = peak[:, None, None] - np.add.reduceat(white**2, self.edges[:-1], axis=1).cumsum(1)
+        white = affine.astype(np.float32) @ self.encode(self.probe).placed.astype(np.float32)
+        members = np.arange(self.width - 1) < self.edges[1:, None]
+        bounds = (peak[:, None, None] - members.astype(np.float32) @ white**2).swapaxes(0, 1)
+        reached = np.take_along_axis(bounds[-1:], bounds.argmax(1, keepdims=True), axis=1)
+        depths = np.arange(1, len(self.edges))
+        picked = self._contending(bounds, reached, depths[:, None, None]).mean((1, 2))
         work = np.cumsum(np.diff(self.edges) * (self.edges[1:] + 16))
-        costs = []
-        for depth, bound in enumerate(bounds.transpose(1, 0, 2), 1):
-            reached = np.take_along_axis(bounds[:, -1], bound.argmax(0)[None], axis=0)
-            picked = self._contending(bound, reached, depth).mean()
-            speed = 1 if self.precision is Precision.SINGLE else 2
-            costs.append(0.1 + work[depth - 1] / work[-1] / speed + PICKED_COST * picked / speed)
-        return costs
+        speed = 1 if self.precision is Precision.SINGLE else 2
+        return list(0.1 + (work / work[-1] + PICKED_COST * picked) / speed)
 
-    def _contending(self, bounds: Array, reached: Array, depth: int) -> Array:
+    def _contending(self, bounds: Array, reached: Array, depth: int | Array) -> Array:
         # A mere bound must also stay behind when a row is left out of its own component.
         margin = OUTCLASSED + self.width * (depth < len(self.edges) - 1)
         least = reached - margin - 1e-5 * np.abs(reached)  # float32 has few digits for a far row
         return ~(bounds < least)  # so that an overflow contends too
 
-    def log_density(self, terms: Terms, chunk: Array) -> tuple[Array, Array]:
+    def log_density(self, terms: Terms, chunk: Chunk) -> tuple[Array, Array]:
         assert terms.peak is not None
-        affine, bands, screen, shared, flat = terms.arrays
+        affine, bands, screen, shared, risks = terms.arrays
         if shared:
-            return shared.densities(chunk)[: len(affine)], flat
+            return shared.densities(chunk.placed)[: len(affine)], risks
         if screen:
-            return self._screened(terms.peak, affine, screen, chunk), flat
-        return self._densities(terms.peak, bands, chunk), flat
+            return self._screened(terms.peak, affine, screen, chunk.placed), risks
+        return self._densities(terms.peak, bands, chunk.placed), risks
 
     def _densities(self, peak: Array, bands: list[Array], chunk: Array) -> Array:
         densities = np.repeat(peak.astype(chunk.dtype)[:, None], chunk.shape[1], axis=1)
-        for some in self._batches(len(peak), chunk):
+        for some in batches(len(peak), self.height * chunk.shape[1]):
             for band in bands:
                 densities[some] -= _distances(band[some], chunk)
         return densities
@@ -153,30 +149,8 @@ class WhiteningKernel(Kernel):
         finish(self._contending(densities, reached, len(screen)) & ~leading)
         return densities
 
-    def accumulate(self, chunk: Array, shares: Array, reused: Any) -> Array:
-        flat = np.zeros(len(shares), dtype=bool) if reused is None else reused
-        raw = np.zeros((len(shares), self.width, self.width))
-        stacked, by_row = [], None
-        for k, rows in weighty_rows(shares):
-            if rows is None and not flat[k]:
-                stacked.append(k)
-                continue
-            if by_row is None:
-                by_row = chunk.T.copy()  # whole rows are far quicker to pick than columns
-            rows = np.arange(len(by_row)) if rows is None else rows
-            roots = np.sqrt(shares[k].take(rows), dtype=np.float64 if flat[k] else self.dtype)
-            weighted = by_row.take(rows, axis=0) * roots[:, None]
-            raw[k] = weighted.T @ weighted
-        for some in self._batches(len(stacked), chunk):
-            share = shares[stacked[some], None]
-            for top, bottom in pairwise([0, *self.edges[1:] + 1]):
-                sums = (share * chunk[top:bottom]).reshape(-1, chunk.shape[1]) @ chunk[:bottom].T
-                raw[stacked[some], top:bottom, :bottom] = sums.reshape(len(share), -1, bottom)
-        return raw
-
-    def _batches(self, components: int, chunk: Array) -> list[slice]:
-        together = max(1, CACHE_NUMBERS // (self.height * chunk.shape[1]))
-        return [slice(first, first + together) for first in range(0, components, together)]
+    def accumulate(self, chunk: Chunk, shares: Array, reused: Any) -> Array:
+        return sums_of_products(chunk, shares, self.edges, reused)
 
     def moments(self, sums: Array) -> Moments:
         lower = np.tril(sums)  # all that the bands are sure to fill

@@ -106,8 +106,9 @@ class Job:
 
     @cached_property
     def frame(self) -> Frame:
+        """Double precision has the range to do without most units, which spares a pass."""
         frame = Frame.around(self.sample)
-        roomy = self.precision is not Precision.SINGLE and frame.orders < 20
+        roomy = self.precision is not Precision.SINGLE and frame.orders < 10
         return Frame(frame.centre, np.ones_like(frame.scale)) if roomy else frame
 
     def empty_chunk(self, height: int, x: Array) -> Array:

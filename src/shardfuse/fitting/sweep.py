@@ -35,6 +35,7 @@ class Layout:
     """A table cut into chunks for one precision."""
 
     precision: Precision
+    components: int
     kernels: list[Kernel]
     spans: list[slice]
     kept: dict[int, list[Any]] = field(default_factory=dict)
@@ -233,13 +234,16 @@ class Sweep:
         self, precision: Precision, components: int, keep: bool, scores_only: bool = False
     ) -> Layout:
         kernels = [k.suited_to(components) for k in self._kernels_for(precision, scores_only)]
+        last = self._layouts.get(precision)
+        if last and (last.kernels, last.components) == (kernels, components):
+            return last
         count = -(-len(self) // shared_chunk_rows(kernels, components))
         if self.work(components) > WORTH_THREADS:
             count += count % 2
-        last = self._layouts.get(precision)
         if last and last.kernels == kernels and count / 2 < len(last.spans) <= 2 * count:
             return last
-        layout = Layout(precision, kernels, list(self.table.spans(-(-len(self) // count))))
+        spans = list(self.table.spans(-(-len(self) // count)))
+        layout = Layout(precision, components, kernels, spans)
         if keep:
             row_bytes = sum(k.stored for k in kernels) * np.dtype(precision.dtype).itemsize
             # Passes that need more precision are mostly a few among many that do not.
