@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -27,12 +28,14 @@ OPTIONS = {"ellipse": "ellipse:a=1,b=5", "gaussian-cv": "gaussian-cv:cv=0.2"}
 
 def scoring(settings):
     header("Workload", "logpdf s", "evaluate s", "score_samples s", "Ratios")
-    for workload in workloads.chosen(workloads.large(settings.data), settings):
+    chosen = workloads.chosen(workloads.large(settings.data), settings)
+    for kind, workload in product(("full", "diag"), chosen):
         rows, _ = workload.load()
-        model = shardfuse.fit(rows[:20_000], components=workload.size, max_iter=2)
+        model = shardfuse.fit(rows[:20_000], "gmm", workload.size, covariance=kind, max_iter=2)
         works = (model.logpdf, partial(shardfuse.evaluate, model), model.to_sklearn().score_samples)
         *ours, theirs = side_by_side(*(partial(work, rows) for work in works), repeats=5)
-        row(workload.name, *ours, theirs, ", ".join(f"{theirs / each:.1f}" for each in ours))
+        ratios = ", ".join(f"{theirs / each:.1f}" for each in ours)
+        row(f"{kind} {workload.name}", *ours, theirs, ratios)
 
 
 def against_scipy(settings):

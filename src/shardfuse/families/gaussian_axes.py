@@ -76,7 +76,8 @@ def _diagonalise(white: Array, covariance: Array, allowed: float) -> tuple[Array
         spread = directions @ root
         variances = np.vecdot(spread, spread)
         spread /= np.sqrt(variances)[:, None]
-        if (skew := float(np.linalg.norm(spread @ spread.T - np.eye(len(root))))) < allowed:
+        skew = float(np.linalg.norm(spread @ spread.T - np.eye(len(root))))
+        if skew < allowed / 1000:  # a far row's error is its distance times the skew
             break
     return directions, variances, skew
 

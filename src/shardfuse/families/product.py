@@ -1,7 +1,7 @@
 """A product of families over groups of columns. Every model has one, if only of one factor."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -96,14 +96,17 @@ class Product:
         parts = zip(self.each(parameters), statistics.blocks, strict=True)
         return np.sum([f.expected_loglik(own, m, paired) for (f, own), m in parts], axis=0)
 
-    def symmetric_divergences(self, parameters: Parameters, chosen: Array | slice) -> Array:
-        """Return KL(i || j) + KL(j || i), as (chosen components, all components)."""
+    def symmetric_divergences(self, parameters: Parameters) -> Callable[[Array | slice], Array]:
+        """Return a map from chosen components to KL(i || j) + KL(j || i), as (chosen, all)."""
         expected = self.expect(parameters, np.ones(len(next(iter(parameters.values())))))
         own = self.expected_loglik(parameters, expected, paired=True)
-        towards = self.expected_loglik(components_of(parameters, chosen), expected)
-        return (
-            own[chosen, None] + own - towards.T - self.expected_loglik(parameters, expected[chosen])
-        )
+
+        def divergences(chosen: Array | slice) -> Array:
+            towards = self.expected_loglik(components_of(parameters, chosen), expected)
+            back = self.expected_loglik(parameters, expected[chosen])
+            return own[chosen, None] + own - towards.T - back
+
+        return divergences
 
     def best_loglik(self, statistics: Statistics) -> Array:
         return np.sum([f.best_loglik(m, step) for f, m, step in self.blocks(statistics)], axis=0)

@@ -1,5 +1,7 @@
 """Unit-free k-means, which gives EM its starts."""
 
+from functools import partial
+
 import numpy as np
 
 from shardfuse.cores import in_threads
@@ -91,16 +93,16 @@ def kmeans(points: Array, size: int, rng: np.random.Generator, weights: Array | 
     block = max(256, 2**18 // size)
     spans = [slice(start, start + block) for start in range(0, len(weights), block)]
 
-    def assign(span: slice) -> tuple[Array, Array]:
-        planes = np.vstack([centres, -0.5 * (centres**2).sum(0)])
+    def assign(planes: Array, span: slice) -> tuple[Array, Array]:
         nearest = (lifted[:, span].T @ planes).argmax(1)
-        members = np.zeros((len(nearest), centres.shape[1]))
+        members = np.zeros((len(nearest), planes.shape[1]))
         members[np.arange(len(nearest)), nearest] = weights[span]
         return nearest, lifted[:, span] @ members
 
     groups = np.zeros(0, dtype=np.intp)
     for _ in range(LLOYD_ROUNDS):
-        found, parts = zip(*in_threads(assign, spans), strict=True)
+        planes = np.vstack([centres, -0.5 * (centres**2).sum(0)])
+        found, parts = zip(*in_threads(partial(assign, planes), spans), strict=True)
         before, groups = groups, np.concatenate(found)
         if np.array_equal(before, groups):
             break

@@ -9,7 +9,7 @@ from shardfuse.fitting.search import Search
 from shardfuse.statistics import ratio
 
 LARGEST_AUTO = 64
-SPARE = 0.55  # a start was large enough if at most this share of it is kept
+KEPT_SHARE = 0.55  # a start was large enough if at most this share of it is kept
 COSTLY = 1e9  # work per pass
 FLAT_SIZE = 16  # from which a few components more or less may hardly matter
 SAMPLING_CHARGE = 1.5  # per parameter and sampled row; noise alone gains about 0.5
@@ -96,9 +96,9 @@ def choose_size(
     while True:
         search, fine = overfit(size)
         descent = Descent(search, fine, rows)
-        descent.attempt(int(SPARE * size))
-        if size >= largest or descent.size <= SPARE * size:
+        descent.attempt(int(KEPT_SHARE * size))
+        if size >= largest or descent.size <= KEPT_SHARE * size:
             best = descent.finish()
-            if size >= largest or descent.size <= SPARE * size:
+            if size >= largest or descent.size <= KEPT_SHARE * size:
                 return search, best
         size = min(2 * size, largest)

@@ -25,9 +25,10 @@ def matched(task: Task) -> Outcome:
     family, models = task.family, _equal_sizes(task)
     size = models[0].components
     parameters = side_by_side([mixture.parameters for mixture in _filled(models, None)])
+    divergences_from = family.symmetric_divergences(parameters)
 
     def match_to(index: int) -> tuple[float, list[Array]]:
-        apart = family.symmetric_divergences(parameters, slice(index * size, (index + 1) * size))
+        apart = divergences_from(slice(index * size, (index + 1) * size))
         costs = np.minimum(apart, 1e100).reshape(size, len(models), size).transpose(1, 0, 2)
         orders = [linear_sum_assignment(cost)[1] for cost in costs]
         totals = [

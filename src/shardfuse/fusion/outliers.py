@@ -24,7 +24,7 @@ def far_from_most(models: Sequence[Fitted]) -> Array:
     family = models[0].family.untied()
     totals = mend(family, stack([model.own_statistics().total() for model in models]))
     tried = np.unique(np.linspace(0, len(models) - 1, CANDIDATES).astype(int))
-    divergence = family.symmetric_divergences(family.estimate(totals, floor=True), tried)
+    divergence = family.symmetric_divergences(family.estimate(totals, floor=True))(tried)
     medians = np.sort(divergence, axis=1)[:, len(models) // 2]
     centre = medians.argmin()
     # A small shard is far from any centre by chance alone: this is a chi-square's far tail.
