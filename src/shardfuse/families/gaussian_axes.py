@@ -35,7 +35,7 @@ class SharedAxes(NamedTuple):
         groups, height, width = self.maps.shape
         members, together = height - width + 1, max(1, BLOCK_AXES // height)
         densities = np.empty((groups, members, chunk.shape[1]), chunk.dtype)
-        for rows in even_slices(chunk.shape[1], BLOCK_BYTES // chunk.itemsize):
+        for rows in even_slices(chunk.shape[1], 1 + chunk[0].nbytes // BLOCK_BYTES):
             for first in range(0, groups, together):
                 some = slice(first, first + together)
                 maps = self.maps[some]

@@ -116,7 +116,8 @@ class DiagonalScorer(DiagonalKernel):
     def log_density(self, terms: Terms, chunk: Array) -> tuple[Array, None]:
         constant, linear, quadratic = np.split(terms.arrays[0], [1, 1 + self.columns], axis=1)
         densities = np.empty((len(constant), chunk.shape[1]))
-        for rows in even_slices(chunk.shape[1], max(256, SCORED_CELLS // self.columns)):
+        length = max(256, SCORED_CELLS // self.columns)
+        for rows in even_slices(chunk.shape[1], 1 + chunk.shape[1] // length):
             x = chunk[:, rows]
             placed = self.frame.place(x, self.job.empty_chunk(self.columns, x))
             some = linear @ placed

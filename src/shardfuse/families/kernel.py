@@ -37,10 +37,10 @@ def rows_in_cache(numbers: int) -> int:
     return int(np.clip(2**20 // numbers, 256, 2**17))
 
 
-def even_slices(count: int, longest: int) -> list[slice]:
-    """Cut `count` rows into runs of about one length, which fill whole vector registers."""
-    length = -(-count // (8 * -(-count // longest))) * 8
-    return [slice(start, start + length) for start in range(0, count, length)]
+def even_slices(rows: int, pieces: int) -> list[slice]:
+    """Cut rows into at most so many runs of one length, which fills whole cache lines."""
+    length = -(-rows // (16 * pieces)) * 16
+    return [slice(start, min(start + length, rows)) for start in range(0, rows, length)]
 
 
 class Precision(IntEnum):

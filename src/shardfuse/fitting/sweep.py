@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from shardfuse.cores import in_threads
-from shardfuse.families.kernel import IMPOSSIBLE, Job, Kernel, Precision, Terms, shared_chunk_rows
+from shardfuse.families.kernel import (
+    IMPOSSIBLE,
+    Job,
+    Kernel,
+    Precision,
+    Terms,
+    even_slices,
+    shared_chunk_rows,
+)
 from shardfuse.families.product import Product
 from shardfuse.mixture import Mixture
 from shardfuse.statistics import Statistics
@@ -242,7 +250,7 @@ class Sweep:
             count += count % 2
         if last and last.kernels == kernels and count / 2 < len(last.spans) <= 2 * count:
             return last
-        spans = list(self.table.spans(-(-len(self) // count)))
+        spans = even_slices(len(self), count)
         layout = Layout(precision, components, kernels, spans)
         if keep:
             row_bytes = sum(k.stored for k in kernels) * np.dtype(precision.dtype).itemsize
