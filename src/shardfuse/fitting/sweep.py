@@ -216,6 +216,10 @@ class Sweep:
         in_range = weights is None or (weights.min() > 1e-9 and weights.max() < 1e12)
         return Precision.SINGLE if in_range else Precision.DOUBLE
 
+    @cached_property
+    def _samples(self) -> list[tuple[Any, Array]]:
+        return list(self._parts(slice(None, None, max(1, len(self) // FRAME_ROWS))))
+
     def _parts(self, index: slice) -> Iterator[tuple[Any, Array]]:
         return ((f, f.transform(x)) for f, x in self.family.parts(self.table.rows(index)))
 
@@ -229,12 +233,11 @@ class Sweep:
 
     def _kernels_for(self, precision: Precision, scores_only: bool) -> list[Kernel]:
         if (precision, scores_only) not in self._kernels:
-            samples = self._parts(slice(None, None, max(1, len(self) // FRAME_ROWS)))
             gappy = (bool(self.gaps[place].any()) for place in self.family.places)
             alone = len(self.family.factors) == 1
             self._kernels[precision, scores_only] = [
                 factor.kernel(Job(sample, precision, gaps, len(self), alone, scores_only))
-                for (factor, sample), gaps in zip(samples, gappy, strict=True)
+                for (factor, sample), gaps in zip(self._samples, gappy, strict=True)
             ]
         return self._kernels[precision, scores_only]
 
