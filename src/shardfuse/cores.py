@@ -3,10 +3,11 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from functools import cache
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from shardfuse.errors import UsageError
@@ -70,9 +71,10 @@ class _Queue(Generic[Item, Result]):
     """Work that any thread may take. A fault is kept for its turn, so the first is reported."""
 
     def __init__(self, work: Callable[[Item], Result]) -> None:
-        self.work = work
+        self.work, self.own_context = work, _one_core()
         self.waiting: deque[tuple[int, Item]] = deque()
-        self.done: dict[int, Result | Exception] = {}
+        self.finished: SimpleQueue[tuple[int, Result | Exception]] = SimpleQueue()
+        self.early: dict[int, Result | Exception] = {}
         self.helpers: list[Future[None]] = []
 
     def take_one(self) -> bool:
@@ -81,9 +83,9 @@ class _Queue(Generic[Item, Result]):
         except IndexError:
             return False
         try:
-            self.done[index] = self.work(item)
+            self.finished.put((index, self.work(item)))
         except Exception as error:
-            self.done[index] = error
+            self.finished.put((index, error))
         return True
 
     def take_all(self) -> None:
@@ -92,30 +94,31 @@ class _Queue(Generic[Item, Result]):
 
     def staff(self, cores: int) -> None:
         self.helpers = [helper for helper in self.helpers if not helper.done()]
-        if self.waiting and len(self.helpers) < cores - 1:
+        for _ in range(min(cores - 1 - len(self.helpers), len(self.waiting))):
             self.helpers.append(_pool(cores, os.getpid()).submit(_one_core().run, self.take_all))
 
     def result(self, index: int) -> Result:
         """The caller works too: to wake it for every result would cost a tenth of a short pass."""
-        while index not in self.done:
-            if not _one_core().run(self.take_one):
-                busy = [helper for helper in self.helpers if not helper.cancel()]
-                self.helpers = list(wait(busy, return_when=FIRST_COMPLETED).not_done)
-        if isinstance(result := self.done.pop(index), Exception):
+        while index not in self.early:
+            if self.finished.empty():
+                self.own_context.run(self.take_one)
+            self.early.update([self.finished.get()])
+        if isinstance(result := self.early.pop(index), Exception):
             raise result
         return result
 
 
 def _shared(work: Callable[[Item], Result], items: Iterable[Item], cores: int) -> Iterator[Result]:
-    queue, turns = _Queue(work), deque[int]()
-    ahead = len(items) if isinstance(items, Sized) else 2 * min(cores, STREAM_CORES)
+    queue, turns, stream = _Queue(work), deque[int](), not isinstance(items, Sized)
     try:
         for index, item in enumerate(items):
             queue.waiting.append((index, item))
             turns.append(index)
-            queue.staff(cores)
-            if len(turns) > ahead:
-                yield queue.result(turns.popleft())
+            if stream:
+                queue.staff(cores)
+                if len(turns) > 2 * min(cores, STREAM_CORES):
+                    yield queue.result(turns.popleft())
+        queue.staff(cores)
         yield from map(queue.result, turns)
     finally:
         queue.waiting.clear()

@@ -130,17 +130,24 @@ class QuadraticKernel(ProductsKernel):
     """Features x and every product x_i x_j: best for few columns."""
 
     def __init__(self, job: Job) -> None:
-        self.pairs = np.triu_indices(len(job.sample) + 1)
+        columns = len(job.sample)
+        # Each column times the one `shift` further round: a few long products make them all.
+        shift, first = np.divmod(np.arange(columns * (columns + 1) // 2), columns)
+        self.pairs = (
+            np.concatenate([np.zeros(columns + 1, dtype=int), first + 1]),
+            np.concatenate([np.arange(columns + 1), (first + shift) % columns + 1]),
+        )
         super().__init__(job, len(self.pairs[0]) - 1, gaps=False)
         self.count = np.where(self.pairs[0] == self.pairs[1], -0.5, -1.0)
 
     def fill(self, x: Array, gaps: Array | None, out: Array) -> None:
-        out[: self.columns] = x
-        start = self.columns
-        for index, column in enumerate(x):
-            stop = start + self.columns - index
-            np.multiply(column, x[index:], out=out[start:stop])
-            start = stop
+        columns, half, shifts = len(x), len(x) // 2, (len(x) + 1) // 2
+        out[:columns] = x
+        ring = np.concatenate([x, x[: shifts - 1]]) if shifts > 1 else x
+        turned = np.ndarray((shifts, *x.shape), x.dtype, ring, 0, (ring.strides[0], *ring.strides))
+        np.multiply(x, turned, out=out[columns : columns * (shifts + 1)].reshape(turned.shape))
+        if shifts == half:
+            np.multiply(x[:half], x[half:], out=out[-half:])
 
     def prepare(self, parameters: Parameters, offset: Array) -> Terms:
         mean, white, normaliser, risk = whiten_in_frame(parameters, self.frame)
