@@ -92,9 +92,11 @@ class DiagonalKernel(ProductsKernel):
     def prepare(self, parameters: Parameters, offset: Array) -> Terms:
         mean = (parameters["mean"] - self.frame.centre) / self.frame.scale
         precision = self.frame.scale**2 / parameters["covariance"]
-        normaliser = (mean**2 * precision + np.log(parameters["covariance"]) + LOG_2PI) / 2
-        risk = float(np.linalg.norm(mean**2 * precision + 1, axis=1).max())
-        return self.terms(offset, np.hstack([mean * precision, -precision / 2]), normaliser, risk)
+        pull = mean * precision
+        size = mean * pull + 1
+        normaliser = (size + np.log(parameters["covariance"]) + (LOG_2PI - 1)) / 2
+        natural = np.concatenate([pull, -0.5 * precision], axis=1)
+        return self.terms(offset, natural, normaliser, float(np.vecdot(size, size).max() ** 0.5))
 
     def moments(self, sums: Array) -> Moments:
         raw = super().moments(sums)

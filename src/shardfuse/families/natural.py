@@ -86,9 +86,10 @@ class FeatureKernel(Kernel):
         return densities, None
 
     def accumulate(self, chunk: Any, shares: Array, reused: None) -> Array:
-        rows = _padded(shares, -len(shares) % 4 if len(shares) % 8 > 2 else 0)
-        sums = [part @ rows.T for part in chunk if part is not None]
-        return np.concatenate(sums, dtype=np.float64).T[: len(shares)]
+        (features, seen), size = chunk, len(shares)
+        rows = (_padded(shares, -size % 4) if size % 8 > 2 else shares).T
+        sums = features @ rows if seen is None else np.vstack([features @ rows, seen @ rows])
+        return sums.T[:size].astype(np.float64)
 
     def moments(self, sums: Array) -> Moments:
         weight, totals = sums[:, 0], sums[:, 1 : self.width]

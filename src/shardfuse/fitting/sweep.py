@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from operator import add
 from typing import Any
 
@@ -50,21 +50,24 @@ class Layout:
     room: int = 0  # chunks that start before this row are kept
 
 
+_ones = lru_cache(np.ones)
+
+
 def normalise(densities: Array) -> Array:
     """Turn joint log-densities into posteriors, in place, and return each row's log-density."""
     if len(densities) == 1:
         totals = densities[0].copy()
         densities[...] = 1
         return totals
-    peak = densities.max(0)
+    peak = np.maximum.reduce(densities)
     densities -= peak
     # Denormal numbers would slow the matrix products that follow many times over.
     least = -60 if densities.dtype == np.float32 else -600
-    if not densities.min() > least:
+    if not np.minimum.reduce(densities, None) > least:
         np.maximum(densities, np.full_like(peak, least), out=densities)
     np.exp(densities, out=densities)
-    totals = np.ones(len(densities), densities.dtype) @ densities
-    densities *= 1 / totals
+    totals = _ones(len(densities), densities.dtype) @ densities
+    densities *= np.reciprocal(totals)
     return np.log(totals, out=totals) + peak
 
 
@@ -228,8 +231,9 @@ class Sweep:
         return reduce(add, parts) if parts else None
 
     def _weighted(self, values: Array, span: slice) -> float:
-        weights = self.table.row_weights(span)
-        return float(values.sum(dtype=np.float64) if weights is None else values @ weights)
+        if self.table.weights is None:
+            return float(np.add.reduce(values, dtype=np.float64))
+        return float(values @ self.table.row_weights(span))
 
     def _kernels_for(self, precision: Precision, scores_only: bool) -> list[Kernel]:
         if (precision, scores_only) not in self._kernels:
@@ -296,22 +300,24 @@ class Sweep:
     def _accumulate(
         self, layout: Layout, chunks: list[Any], shares: Array, reused: list[Any], span: slice
     ) -> list[Any]:
-        lines: Any = 0
-        if (weights := self.table.row_weights(span)) is not None:
-            lines = shares.sum(1, dtype=np.float64)
-            shares *= weights.astype(shares.dtype)
-        parts = zip(layout.kernels, chunks, reused, strict=True)
-        return [lines, *(kernel.accumulate(chunk, shares, more) for kernel, chunk, more in parts)]
+        sums: list[Any] = [0]
+        if self.table.weights is not None:
+            sums[0] = shares.sum(1, dtype=np.float64)
+            shares *= self.table.weights[span].astype(shares.dtype)
+        for index, kernel in enumerate(layout.kernels):
+            sums.append(kernel.accumulate(chunks[index], shares, reused[index]))
+        return sums
 
+    @np.errstate(all="ignore")  # an overflow shows in the statistics, and the pass is redone
     def _add_up(self, layout: Layout, visit: Callable[[slice], list[Any]]) -> list[Any]:
         def plus(first: list[Any], second: list[Any]) -> list[Any]:
             return list(map(add, first, second))
 
-        @np.errstate(all="ignore")  # an overflow shows in the statistics, and the pass is redone
         def task(spans: list[slice]) -> list[Any]:
             return reduce(plus, map(visit, spans))
 
-        size = -(-len(layout.spans) // TASKS)
+        if (size := -(-len(layout.spans) // TASKS)) == 1:
+            return reduce(plus, in_threads(visit, layout.spans))
         tasks = [layout.spans[start : start + size] for start in range(0, len(layout.spans), size)]
         return reduce(plus, in_threads(task, tasks))
 
