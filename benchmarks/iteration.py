@@ -11,6 +11,7 @@ from benchmarks.contenders import CONTENDERS
 from benchmarks.measuring import header, row, seconds, side_by_side
 
 SHORT, LONG = 2, 6
+LONGER = 14  # for iterations so quick that the noise of setting up would swamp four
 ROUNDS, PATIENCE = 5, 3  # a contender sits out further rounds once it has used this many seconds
 AGREEMENT = 1e-3  # nats per row; the float32 peers get no closer
 
@@ -35,7 +36,8 @@ class Lane:
     def __init__(self, name, settings):
         self.name, self.settings, self.pool = name, settings, None
 
-    def enter(self):
+    def enter(self, count):
+        self.count = count
         self.pool = self.pool or multiprocessing.get_context("spawn").Pool(1)
         self.short, self.long, self.loglik, self.failure = [], [], None, None
         self._call(_prepare, self.name, self.settings.scratch)
@@ -45,8 +47,8 @@ class Lane:
         spent = sum(self.short + self.long)
         if self.failure or spent > (PATIENCE if len(self.long) > 1 else 2 * PATIENCE):
             return
-        for count, times in ((SHORT, self.short), (LONG, self.long)):
-            if result := self._call(_time, count, count == LONG and self.loglik is None):
+        for count, times in ((SHORT, self.short), (self.count, self.long)):
+            if result := self._call(_time, count, count > SHORT and self.loglik is None):
                 times.append(result[0])
                 self.loglik = result[1] or self.loglik
 
@@ -58,7 +60,7 @@ class Lane:
         return self.each()
 
     def each(self):
-        return (min(self.long) - min(self.short)) / (LONG - SHORT)
+        return (min(self.long) - min(self.short)) / (self.count - SHORT)
 
     def _call(self, work, *arguments):
         if self.failure:
@@ -78,12 +80,12 @@ class Lane:
         self.pool = None
 
 
-def _race(lanes, rows, start, settings):
+def _race(lanes, rows, start, settings, count=LONG):
     """Return each lane's seconds, or why it has none, and the fastest peer's."""
     np.save(settings.scratch / "rows.npy", rows)
     start.save(settings.scratch / "start.json")
     for lane in lanes:
-        lane.enter()
+        lane.enter(count)
     for _ in range(ROUNDS):
         for lane in lanes:
             lane.race()
@@ -108,7 +110,8 @@ def gaussians(settings):
         rows, _ = workload.load()
         sample = rows[: max(20_000, 300 * workload.size)]
         start = shardfuse.fit(sample, "gmm", workload.size, covariance=kind, max_iter=1, restarts=1)
-        results, fastest = _race(lanes, rows, start, settings)
+        count = LONGER if kind == "diag" and workload is not workloads.MANY else LONG
+        results, fastest = _race(lanes, rows, start, settings, count)
         # One product with the quadratic features for each of the two steps.
         flops = 4 * len(rows) * start.family.free_parameters(start.components)
         row(name, *results, fastest / results[0], f"{flops / results[0] / peak:.0%}")
