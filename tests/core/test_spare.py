@@ -75,3 +75,12 @@ def test_a_component_that_dwindles_away_is_replaced(monkeypatch):
     start = Mixture(elsewhere.family, elsewhere.weights, elsewhere.parameters)
     monkeypatch.setattr(fitting, "find_start", lambda *_: Start(start))
     assert shardfuse.fit(rows, components=4).components == 4
+
+
+def test_a_single_component_has_none_to_spare():
+    rows = blobs(0, 500, 1, 1)
+    family = shardfuse.fit(rows, "gaussian").family
+    sweep = Sweep(Table("rows", family.columns, rows), family, np.zeros(1, dtype=bool))
+    with limit_cores():
+        alone = em(sweep, Mixture.estimate(family, sweep.summarize()), Schedule(2, 1e-3))
+        assert respend(Search(sweep, np.random.default_rng(0), 3), alone, 1, 1e-3) is alone

@@ -60,7 +60,7 @@ def agglomerate(
     those that share many rows.
     """
     groups = np.arange(len(statistics))
-    while (count := len(statistics)) > size:
+    while (count := len(statistics)) > max(size, 1):
         first, second = _candidates(family, statistics)
         cost = merge_costs(family, statistics, first, second)
         order = np.argsort(cost, kind="stable")
