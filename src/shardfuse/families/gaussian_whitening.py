@@ -91,8 +91,10 @@ class WhiteningKernel(Kernel):
         elif PAIRED_COST * (size + size % 2) / size < rival:
             worthwhile = self.job.rows * np.dtype(self.dtype).itemsize > PAIRED_BYTES * self.width
             axes = paired_axes(mean, white, covariance, self.precision) if worthwhile else None
+        if axes is None:
+            return None
         reach = np.sqrt(mean**2 + diagonal(covariance)).max(0)
-        return None if axes is None else share_axes(axes, peak, reach, self.precision)
+        return share_axes(axes, peak, reach, self.precision)
 
     def _screening_costs(self, peak: Array, affine: Array) -> list[float]:
         """Try screening by each number of bands on a few rows. Scoring all bands costs 1."""

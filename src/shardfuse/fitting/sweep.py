@@ -50,7 +50,7 @@ class Layout:
     room: int = 0  # chunks that start before this row are kept
 
 
-_ones = lru_cache(np.ones)
+_ones = lru_cache(np.ones)  # shared between chunks and threads, so never written to
 
 
 def normalise(densities: Array) -> Array:
@@ -251,7 +251,7 @@ class Sweep:
         kernels = [k.suited_to(components) for k in self._kernels_for(precision, scores_only)]
         last = self._layouts.get(precision)
         if last and (last.kernels, last.components) == (kernels, components):
-            return last
+            return last  # as in every EM step but the first, which spares sizing the chunks
         count = -(-len(self) // shared_chunk_rows(kernels, components))
         if self.work(components) > WORTH_THREADS:
             count += count % 2
@@ -301,9 +301,9 @@ class Sweep:
         self, layout: Layout, chunks: list[Any], shares: Array, reused: list[Any], span: slice
     ) -> list[Any]:
         sums: list[Any] = [0]
-        if self.table.weights is not None:
+        if (weights := self.table.row_weights(span)) is not None:
             sums[0] = shares.sum(1, dtype=np.float64)
-            shares *= self.table.weights[span].astype(shares.dtype)
+            shares *= weights.astype(shares.dtype)
         for index, kernel in enumerate(layout.kernels):
             sums.append(kernel.accumulate(chunks[index], shares, reused[index]))
         return sums
@@ -316,7 +316,7 @@ class Sweep:
         def task(spans: list[slice]) -> list[Any]:
             return reduce(plus, map(visit, spans))
 
-        if (size := -(-len(layout.spans) // TASKS)) == 1:
+        if (size := -(-len(layout.spans) // TASKS)) == 1:  # wrapping each would only add calls
             return reduce(plus, in_threads(visit, layout.spans))
         tasks = [layout.spans[start : start + size] for start in range(0, len(layout.spans), size)]
         return reduce(plus, in_threads(task, tasks))
