@@ -11,7 +11,7 @@ import pyarrow.csv
 import shardfuse
 from benchmarks import workloads
 from benchmarks.measuring import header, row, run, side_by_side, watch
-from shardfuse.files.tables import read_table
+from shardfuse.io.tables.reading import read_table
 
 FIT = """
 import pickle, sys, numpy

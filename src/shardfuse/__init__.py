@@ -5,46 +5,46 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shardfuse.api.combine import combine as combine
+    from shardfuse.api.compare import compare as compare
+    from shardfuse.api.describe import describe as describe
+    from shardfuse.api.diff import diff as diff
+    from shardfuse.api.evaluate import evaluate as evaluate
     from shardfuse.api.fit import fit as fit
     from shardfuse.api.fit_many import fit_many as fit_many
     from shardfuse.api.loading import from_sklearn as from_sklearn
     from shardfuse.api.loading import load as load
+    from shardfuse.api.model import Model as Model
+    from shardfuse.api.plot import plot as plot
+    from shardfuse.api.plot import plot_comparison as plot_comparison
     from shardfuse.api.refine import refine as refine
+    from shardfuse.api.score import score as score
     from shardfuse.errors import CheckFailed as CheckFailed
     from shardfuse.errors import ShardfuseError as ShardfuseError
     from shardfuse.errors import ShardfuseWarning as ShardfuseWarning
     from shardfuse.families.registry import curved_family as curved_family
-    from shardfuse.files.options import ReadOptions as ReadOptions
-    from shardfuse.model import Model as Model
-    from shardfuse.reports.comparison import compare as compare
-    from shardfuse.reports.description import describe as describe
-    from shardfuse.reports.divergence import diff as diff
-    from shardfuse.reports.evaluate import evaluate as evaluate
-    from shardfuse.reports.plotting import plot as plot
-    from shardfuse.reports.plotting import plot_comparison as plot_comparison
-    from shardfuse.reports.scores import score as score
+    from shardfuse.io.tables.options import ReadOptions as ReadOptions
 
 # Loaded on first use, so that `shardfuse --help` imports no numerical library.
 _HOMES = {
     "CheckFailed": "errors",
-    "Model": "model",
-    "ReadOptions": "files.options",
+    "Model": "api.model",
+    "ReadOptions": "io.tables.options",
     "ShardfuseError": "errors",
     "ShardfuseWarning": "errors",
     "combine": "api.combine",
-    "compare": "reports.comparison",
+    "compare": "api.compare",
     "curved_family": "families.registry",
-    "describe": "reports.description",
-    "diff": "reports.divergence",
-    "evaluate": "reports.evaluate",
+    "describe": "api.describe",
+    "diff": "api.diff",
+    "evaluate": "api.evaluate",
     "fit": "api.fit",
     "fit_many": "api.fit_many",
     "from_sklearn": "api.loading",
     "load": "api.loading",
-    "plot": "reports.plotting",
-    "plot_comparison": "reports.plotting",
+    "plot": "api.plot",
+    "plot_comparison": "api.plot",
     "refine": "api.refine",
-    "score": "reports.scores",
+    "score": "api.score",
 }
 __all__ = list(_HOMES)
 

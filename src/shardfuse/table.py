@@ -47,6 +47,7 @@ class Selection:
     # Set when a model dictates `columns`: the width that data without names must have. Such data
     # is matched by name if `columns` are 0, 1, ..., and otherwise by position. 0 refuses it.
     unnamed_width: int | None = None
+    na_values: tuple[str, ...] = ()  # that a model remembers, beside those of `ReadOptions`
     keep: tuple[str, ...] = ()  # passed through as text, in `Table.kept`
 
 

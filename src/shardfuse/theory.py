@@ -13,11 +13,11 @@ import numpy as np
 
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
-from shardfuse.families.covariance import outer
-from shardfuse.families.curved import Curved
-from shardfuse.families.curved_geometry import Chart
+from shardfuse.families.curved.base import Curved
+from shardfuse.families.curved.geometry import Chart
+from shardfuse.families.gaussian.covariance import outer
 from shardfuse.families.registry import parse_family
-from shardfuse.mixture import Fitted
+from shardfuse.mixture.fitted import Fitted
 from shardfuse.table import Array
 
 

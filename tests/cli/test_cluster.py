@@ -113,7 +113,7 @@ def a_killed_worker_loses_nothing(cluster, names):
 
 
 def an_empty_cluster_is_refused(cluster, names, monkeypatch):
-    monkeypatch.setattr("shardfuse.workers.cluster.IDLE_SECONDS", 0)
+    monkeypatch.setattr("shardfuse.parallel.cluster.IDLE_SECONDS", 0)
     with pytest.raises(shardfuse.ShardfuseError, match="no workers"):
         refined(names, lambda: kill_a_worker(cluster.client), cluster.address)
 

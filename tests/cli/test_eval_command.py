@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import multivariate_normal, sem
 
 import shardfuse
-from shardfuse.reports import tally
+from shardfuse.diagnostics import tally
 
 
 def strict(text):

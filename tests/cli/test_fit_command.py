@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shardfuse
-from shardfuse.workers import local
+from shardfuse.parallel import processes as local
 
 
 def test_default_names_and_exact_values(cli, shard, tmp_path):

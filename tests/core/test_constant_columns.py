@@ -5,7 +5,7 @@ import pytest
 from family_table import blobs
 
 import shardfuse
-from shardfuse.families.covariance import CONSTANT_VARIANCE
+from shardfuse.families.gaussian.covariance import CONSTANT_VARIANCE
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*no spread"),

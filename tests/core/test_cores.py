@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from shardfuse.cores import core_count, in_threads, limit_cores
+from shardfuse.parallel.threads import core_count, in_threads, limit_cores
 
 
 @pytest.mark.parametrize("given", [list, iter])

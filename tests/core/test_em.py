@@ -10,8 +10,8 @@ from sklearn.mixture import GaussianMixture
 from textbook import textbook_step
 
 import shardfuse
-from shardfuse.files.models import model_bytes
-from shardfuse.mixture import Mixture
+from shardfuse.io.models.files import model_bytes
+from shardfuse.mixture.mixture import Mixture
 
 KINDS = ["full", "diag", "tied", "spherical"]
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -13,8 +13,8 @@ from scipy.special import logsumexp
 
 import shardfuse
 from shardfuse.families.registry import FAMILIES, parse_family
-from shardfuse.mixture import Mixture
-from shardfuse.statistics import stack
+from shardfuse.mixture.mixture import Mixture
+from shardfuse.statistics.statistics import stack
 
 seeds = st.integers(0, 2**32)
 

@@ -11,8 +11,8 @@ from sklearn.mixture import GaussianMixture
 
 import shardfuse
 from shardfuse import CheckFailed, ShardfuseError, ShardfuseWarning, combine, fit
-from shardfuse.files.models import model_bytes
 from shardfuse.fusion.combine import METHODS
+from shardfuse.io.models.files import model_bytes
 
 
 def score(model, rows):

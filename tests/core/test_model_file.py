@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import shardfuse
 from shardfuse import ShardfuseError, ShardfuseWarning
 from shardfuse.families.registry import FAMILIES
-from shardfuse.files.models import model_bytes
+from shardfuse.io.models.files import model_bytes
 
 STORED = Path(__file__).parent / "format_v1"
 PLAIN = {"mean": [[0, 0], [3, 1]], "covariance": [[[1, 0], [0, 1]], [[2, 0.5], [0.5, 1]]]}

@@ -9,11 +9,11 @@ from sklearn.mixture import GaussianMixture
 from textbook import textbook_step
 
 import shardfuse
-from shardfuse.cores import limit_cores
-from shardfuse.families import gaussian_whitening
+from shardfuse.engine.dataset import Sweep
+from shardfuse.families.gaussian.kernels import whitening as gaussian_whitening
 from shardfuse.families.kernel import Precision
-from shardfuse.fitting.sweep import Sweep
-from shardfuse.mixture import Mixture
+from shardfuse.mixture.mixture import Mixture
+from shardfuse.parallel.threads import limit_cores
 from shardfuse.table import Table
 
 AWKWARD = ["plain", "offset", "scales", "tight", "rare", "collinear"]

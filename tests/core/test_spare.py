@@ -6,14 +6,14 @@ from family_table import blobs
 from sklearn.mixture import GaussianMixture
 
 import shardfuse
-from shardfuse.cores import limit_cores
+from shardfuse.engine.dataset import Sweep
+from shardfuse.engine.em import Schedule, em
 from shardfuse.fitting import fit as fitting
-from shardfuse.fitting.em import Schedule, em
+from shardfuse.fitting.initialise import Start
 from shardfuse.fitting.search import Search
-from shardfuse.fitting.spare import respend
-from shardfuse.fitting.start import Start
-from shardfuse.fitting.sweep import Sweep
-from shardfuse.mixture import Mixture
+from shardfuse.fitting.split_merge import respend
+from shardfuse.mixture.mixture import Mixture
+from shardfuse.parallel.threads import limit_cores
 from shardfuse.table import Table
 
 SHARES = [0.5, 0.42, 0.08]

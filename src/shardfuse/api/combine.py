@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shardfuse.cores import limit_cores
+from shardfuse.api.model import Model
 from shardfuse.errors import UsageError
-from shardfuse.files.models import guard_output, model_paths, read_models
-from shardfuse.files.output import PathName, locked
 from shardfuse.fusion.combine import CombineOptions, combine_inputs
-from shardfuse.fusion.provenance import Input
-from shardfuse.mixture import Size
-from shardfuse.model import Model
+from shardfuse.io.models.files import guard_output, model_paths, read_models
+from shardfuse.io.output import PathName, locked
+from shardfuse.mixture.mixture import Size
+from shardfuse.mixture.provenance import Input
+from shardfuse.parallel.threads import limit_cores
 from shardfuse.progress import report
 
 Models = Iterable[Model | PathName] | Model | PathName

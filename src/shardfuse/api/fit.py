@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardfuse.api.loading import as_model
-from shardfuse.cores import in_background, limit_cores
+from shardfuse.api.model import BY_CONTENT, Model
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
 from shardfuse.families.registry import build_product, parse_family
-from shardfuse.files.options import ReadOptions
-from shardfuse.files.output import PathName
-from shardfuse.files.shards import identify, read_shard, selection_for
 from shardfuse.fitting.fit import FitOptions, fit_table
-from shardfuse.fusion.align import with_labels
-from shardfuse.mixture import Size
-from shardfuse.model import BY_CONTENT, Model
+from shardfuse.io.fingerprint import identify
+from shardfuse.io.output import PathName
+from shardfuse.io.shards import read_shard, selection_for, with_reading
+from shardfuse.io.tables.options import ReadOptions
+from shardfuse.mixture.alignment import with_labels
+from shardfuse.mixture.mixture import Size
+from shardfuse.parallel.threads import in_background, limit_cores
 from shardfuse.table import Missing, Selection, column_key
 
 Names = str | int | Sequence[str | int]
@@ -106,9 +107,10 @@ class Fitter:
                 family, options = start.family, replace(options, init=start)
             shard = in_background(lambda: identify(table, name))
             fitted = fit_table(table, family, options)
-            if self.init is not None and fitted.record.slots:
-                fitted = replace(fitted, record=replace(fitted.record, start=self.init.digest()))
-            return Model.of(replace(fitted, shards=(shard(),)))
+            record = with_reading(fitted.record, self.selection, self.reading)
+            if self.init is not None and record.slots:
+                record = replace(record, start=self.init.digest())
+            return Model.of(replace(fitted, shards=(shard(),), record=record))
 
 
 def _check_init(

@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any
 
 from shardfuse.api.fit import Fitter
-from shardfuse.cores import limit_cores
+from shardfuse.api.model import Model
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
-from shardfuse.mixture import Size
-from shardfuse.model import Model
+from shardfuse.mixture.mixture import Size
+from shardfuse.parallel.scheduler import open_workers
+from shardfuse.parallel.threads import limit_cores
+from shardfuse.parallel.workers import or_raise
 from shardfuse.progress import report, watching
-from shardfuse.workers import open_workers
-from shardfuse.workers.base import or_raise
 
 
 def _one_of_many(fitter: Fitter, shard: Any) -> Model:

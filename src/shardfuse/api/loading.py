@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shardfuse.files.models import read_model
-from shardfuse.files.output import PathName
-from shardfuse.model import Model
-from shardfuse.scikit import from_gaussian_mixture
+from shardfuse.api.model import Model
+from shardfuse.io.models.files import read_model
+from shardfuse.io.models.scikit import from_gaussian_mixture
+from shardfuse.io.output import PathName
 
 
 def load(path: PathName) -> Model:

@@ -7,21 +7,24 @@ from operator import add
 from typing import Any
 
 from shardfuse.api.loading import as_model
-from shardfuse.cores import limit_cores
+from shardfuse.api.model import BY_CONTENT, Model
+from shardfuse.engine.dataset import CACHE_BYTES, Step, Sweep
+from shardfuse.engine.em import Schedule, em
 from shardfuse.errors import ShardfuseError, UsageError, warn
 from shardfuse.families.product import Product
-from shardfuse.files.options import ReadOptions
-from shardfuse.files.output import PathName
-from shardfuse.files.shards import identify, read_shard, selection_for
-from shardfuse.fitting.em import Schedule, em
 from shardfuse.fitting.fit import open_rows
-from shardfuse.fitting.sweep import CACHE_BYTES, Step, Sweep
-from shardfuse.fusion.align import with_labels
-from shardfuse.mixture import Mixture, Record, Shard
-from shardfuse.model import BY_CONTENT, Model
+from shardfuse.io.fingerprint import identify
+from shardfuse.io.output import PathName
+from shardfuse.io.shards import read_shard, selection_for
+from shardfuse.io.tables.options import ReadOptions
+from shardfuse.mixture.alignment import with_labels
+from shardfuse.mixture.fitted import Record
+from shardfuse.mixture.mixture import Mixture
+from shardfuse.mixture.shard import Shard
+from shardfuse.parallel.scheduler import open_workers
+from shardfuse.parallel.threads import limit_cores
+from shardfuse.parallel.workers import Workers
 from shardfuse.table import Array, Missing, Selection
-from shardfuse.workers import open_workers
-from shardfuse.workers.base import Workers
 
 
 @dataclass(frozen=True)

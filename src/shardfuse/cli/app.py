@@ -15,10 +15,11 @@ import typer
 from typer.core import TyperCommand
 
 from shardfuse.cli import console, options
+from shardfuse.cli.reading import reading_options
 from shardfuse.cli.registry import COMMANDS
-from shardfuse.cores import core_count, limit_cores
+from shardfuse.parallel.threads import core_count, limit_cores
 
-_BUNDLES: dict[str, Callable[..., Any]] = {"fitting": options.fitting, "reading": options.reading}
+_BUNDLES: dict[str, Callable[..., Any]] = {"fitting": options.fitting, "reading": reading_options}
 _GREEDY = ("--train", "--test", "--data")
 
 

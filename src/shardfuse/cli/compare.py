@@ -8,10 +8,10 @@ from typer import Option
 from shardfuse.cli import console, options
 from shardfuse.cli.outputs import check_stdin_once, protect_inputs
 from shardfuse.errors import UsageError
-from shardfuse.files.options import ReadOptions
+from shardfuse.io.tables.options import ReadOptions
 
 if TYPE_CHECKING:
-    from shardfuse.reports.comparison import Trial
+    from shardfuse.diagnostics.trial import Trial
 
 FORMATS = {
     "components": ".3g",
@@ -43,8 +43,8 @@ def command(
     Examples:
       shardfuse compare shard*.npy --test test.npy -k 3 --plot methods.png
     """
-    from shardfuse.reports.comparison import compare
-    from shardfuse.reports.plotting import check_picture, plot_comparison
+    from shardfuse.api.compare import compare
+    from shardfuse.api.plot import check_picture, plot_comparison
 
     inputs = [*shards, *(test or ()), fitting["init"] or ""]
     check_stdin_once(inputs)

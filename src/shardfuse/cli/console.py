@@ -7,8 +7,8 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from shardfuse.files.escaping import printable
-from shardfuse.files.output import write_errors
+from shardfuse.io.escaping import printable
+from shardfuse.io.output import write_errors
 
 _verbosity = 0
 _bar_shown = False

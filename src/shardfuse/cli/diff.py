@@ -11,7 +11,7 @@ from shardfuse.cli.outputs import check_stdin_once
 from shardfuse.errors import UsageError
 
 if TYPE_CHECKING:
-    from shardfuse.reports.divergence import Difference
+    from shardfuse.api.diff import Difference
 
 BLAMED = 3  # columns in the table
 
@@ -35,7 +35,7 @@ def command(
     Examples:
       shardfuse diff *.json --fail-above 20
     """
-    from shardfuse.reports.divergence import check_differences, diff
+    from shardfuse.api.diff import check_differences, diff
 
     check_stdin_once(models)
     if fail_above is not None and isnan(fail_above):

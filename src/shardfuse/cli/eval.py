@@ -10,10 +10,10 @@ from typer import Argument, Option
 from shardfuse.cli import console, options
 from shardfuse.cli.outputs import check_stdin_once
 from shardfuse.errors import UsageError
-from shardfuse.files.options import ReadOptions
+from shardfuse.io.tables.options import ReadOptions
 
 if TYPE_CHECKING:
-    from shardfuse.reports.evaluate import Evaluation
+    from shardfuse.api.evaluate import Evaluation
 
 
 def command(
@@ -44,7 +44,7 @@ def command(
       shardfuse eval combined.model --train shard*.npy --test test.npy
       shardfuse eval history.model tonight.csv --json --fail-below -30
     """
-    from shardfuse.reports.evaluate import check_evaluations, evaluate
+    from shardfuse.api.evaluate import check_evaluations, evaluate
 
     if fail_below is not None and math.isnan(fail_below):
         raise UsageError("--fail-below must be a number, not nan")
@@ -70,9 +70,9 @@ def command(
 
 
 def _sort_out(paths: list[str]) -> tuple[list[str], list[str]]:
-    from shardfuse.files.models import SUFFIXES
-    from shardfuse.files.sniffing import starts_like_model
-    from shardfuse.workers.base import is_stream
+    from shardfuse.io.models.files import SUFFIXES
+    from shardfuse.io.models.sniffing import starts_like_model
+    from shardfuse.parallel.workers import is_stream
 
     def is_model(path: str) -> bool:
         if Path(path).suffix.lower() in SUFFIXES:

@@ -10,7 +10,7 @@ from shardfuse.cli import console, options
 from shardfuse.cli.outputs import check_stdin_once, folder_made, plan_models, protect_inputs
 from shardfuse.cli.summaries import MOST_LINES, describe
 from shardfuse.errors import ShardfuseError, UsageError
-from shardfuse.files.options import ReadOptions
+from shardfuse.io.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     from shardfuse.api.fit import Fitter
@@ -54,7 +54,7 @@ def command(
 
 
 def _writable(targets: dict[str, str], chosen: bool, scheduler: str | None) -> dict[str, str]:
-    from shardfuse.files.models import guard_output
+    from shardfuse.io.models.files import guard_output
 
     usable = {}
     for shard, target in targets.items():

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from shardfuse.errors import UsageError
-from shardfuse.files.options import ReadOptions
 
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file, or - for stdin.")]
 ModelPaths = Annotated[
@@ -86,26 +85,6 @@ def shared(
     ] = False,
 ) -> None:
     """The signature lists what every command takes."""
-
-
-def reading(
-    delimiter: Annotated[
-        str | None, Option("--delimiter", metavar="MARK", help="Between cells; or tab, or space.")
-    ] = None,
-    decimal: Annotated[
-        str | None, Option("--decimal", metavar="MARK", help="The decimal mark: . or ,")
-    ] = None,
-    encoding: Annotated[
-        str | None, Option("--encoding", metavar="NAME", help="The text's encoding.")
-    ] = None,
-    skip_rows: Annotated[
-        int, Option("--skip-rows", metavar="N", help="Lines to skip before the table.")
-    ] = 0,
-    header: Annotated[
-        bool | None, Option("--header/--no-header", help="Whether the first row holds names.")
-    ] = None,
-) -> ReadOptions:
-    return ReadOptions(delimiter, decimal, encoding, skip_rows, header)
 
 
 def fitting(

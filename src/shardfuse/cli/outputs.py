@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from shardfuse.errors import ShardfuseError, UsageError
-from shardfuse.files.output import write_errors
+from shardfuse.io.output import write_errors
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
@@ -43,7 +43,7 @@ def _model_name(shard: str) -> str:
 
 def plan_models(shards: list[str], output: str | None) -> tuple[str | None, dict[str, str]]:
     """Return the output folder, if there is one, and each shard's model file, sorted by shard."""
-    from shardfuse.workers.base import is_stream
+    from shardfuse.parallel.workers import is_stream
 
     if output == "":
         raise UsageError("-o is empty; name a file or a folder")

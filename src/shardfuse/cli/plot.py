@@ -6,7 +6,7 @@ from typer import Option
 
 from shardfuse.cli import console, options
 from shardfuse.cli.outputs import check_stdin_once, protect_inputs
-from shardfuse.files.options import ReadOptions
+from shardfuse.io.tables.options import ReadOptions
 
 
 def command(
@@ -29,7 +29,7 @@ def command(
     Examples:
       shardfuse plot *.json combined.model --data test.npy -o combined.png
     """
-    from shardfuse.reports.plotting import plot
+    from shardfuse.api.plot import plot
 
     inputs = [*models, *(data or ())]
     check_stdin_once(inputs)

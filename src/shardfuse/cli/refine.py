@@ -7,7 +7,7 @@ from typer import Option
 from shardfuse.cli import console, options
 from shardfuse.cli.outputs import check_stdin_once, protect_inputs
 from shardfuse.cli.summaries import describe
-from shardfuse.files.options import ReadOptions
+from shardfuse.io.tables.options import ReadOptions
 
 
 def command(
@@ -30,7 +30,7 @@ def command(
       shardfuse refine combined.model shard*.npy --rounds 3
     """
     from shardfuse.api.refine import refine
-    from shardfuse.files.models import guard_output
+    from shardfuse.io.models.files import guard_output
 
     target = "refined.model" if output is None else output
     check_stdin_once([model, *shards])

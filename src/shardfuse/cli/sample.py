@@ -22,8 +22,8 @@ def command(
       shardfuse sample combined.model -n 1000 -o synthetic.csv
     """
     from shardfuse.api.loading import load
-    from shardfuse.files.writing import write_table
-    from shardfuse.reports.scores import sample_columns
+    from shardfuse.api.score import sample_columns
+    from shardfuse.io.tables.writing import write_table
 
     target = "-" if output is None else output
     protect_inputs([target], [model])

@@ -6,7 +6,7 @@ from typer import Option
 
 from shardfuse.cli import console, options
 from shardfuse.cli.outputs import check_stdin_once, protect_inputs
-from shardfuse.files.options import ReadOptions
+from shardfuse.io.tables.options import ReadOptions
 
 
 def command(
@@ -32,8 +32,8 @@ def command(
       shardfuse score combined.model today.csv --keep time_hour --outliers 0.001
     """
     from shardfuse.api.loading import load
-    from shardfuse.files.writing import write_table
-    from shardfuse.reports.scores import score_blocks
+    from shardfuse.api.score import score_blocks
+    from shardfuse.io.tables.writing import write_table
 
     target = "-" if output is None else output
     check_stdin_once([model, *data])

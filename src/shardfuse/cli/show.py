@@ -7,7 +7,7 @@ from math import floor, log10
 from typing import Any
 
 from shardfuse.cli import console, options
-from shardfuse.files.escaping import abridged, printable
+from shardfuse.io.escaping import abridged, printable
 
 WIDTH = 100
 NAME_WIDTH = 24
@@ -20,7 +20,7 @@ def command(model: options.ModelPath, as_json: options.Json = False) -> None:
     Examples:
       shardfuse show combined.model
     """
-    from shardfuse.reports.description import describe
+    from shardfuse.api.describe import describe
 
     facts = describe(model)
     if as_json:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from shardfuse.cli import console, options
-from shardfuse.files.options import ReadOptions
+from shardfuse.io.tables.options import ReadOptions
 
 
 def command(
@@ -29,7 +29,7 @@ def command(
       shardfuse split rows.npy --shards 10 --test-fraction 0.2 -o shards
       shardfuse split weather.csv --by origin -o airports
     """
-    from shardfuse.files.splitting import split
+    from shardfuse.io.tables.splitting import split
 
     with console.working("Splitting"):
         paths = split(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from shardfuse.cli.console import count
 
 if TYPE_CHECKING:
-    from shardfuse.model import Model
+    from shardfuse.api.model import Model
 
 MOST_LINES = 10  # without -v
 

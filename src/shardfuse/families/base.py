@@ -10,7 +10,7 @@ import numpy as np
 from shardfuse.errors import ShardfuseError
 from shardfuse.families.kernel import Job, Kernel, Parameters
 from shardfuse.limits import MAX_MAGNITUDE
-from shardfuse.statistics import Moments, ratio
+from shardfuse.statistics.statistics import Moments, ratio
 from shardfuse.table import Array, column_key
 
 

@@ -9,7 +9,7 @@ from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import PROBABILITY, Domain
 from shardfuse.families.kernel import Parameters
 from shardfuse.families.natural import SMALLEST_SHARE, NaturalFamily, safe_log
-from shardfuse.statistics import ratio
+from shardfuse.statistics.statistics import ratio
 from shardfuse.table import Array
 
 COUNTS = Domain("whole numbers from 0", 0, 2.0**53, whole=True)

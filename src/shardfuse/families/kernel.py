@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from shardfuse.statistics import Moments
+from shardfuse.statistics.statistics import Moments
 from shardfuse.table import Array
 
 Parameters = dict[str, Array]

@@ -19,7 +19,7 @@ from shardfuse.families.kernel import (
     Terms,
     components_of,
 )
-from shardfuse.statistics import Moments, ratio
+from shardfuse.statistics.statistics import Moments, ratio
 from shardfuse.table import Array
 
 SMALLEST_SHARE = 1e-6  # no component of a mixture gives a discrete value a smaller chance

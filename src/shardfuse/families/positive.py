@@ -9,7 +9,7 @@ from shardfuse.families.base import POSITIVE, POSITIVE_VALUES, Domain
 from shardfuse.families.kernel import Parameters
 from shardfuse.families.natural import SHARPEST, NaturalFamily, sum_of_logs
 from shardfuse.limits import MAX_MAGNITUDE
-from shardfuse.statistics import Moments
+from shardfuse.statistics.statistics import Moments
 from shardfuse.table import Array
 
 TINY = float(np.finfo(np.float64).tiny)

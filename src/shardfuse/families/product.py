@@ -10,9 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from shardfuse.families.base import Family, complete_moments
-from shardfuse.families.covariance import without_filled_spread
+from shardfuse.families.gaussian.covariance import without_filled_spread
 from shardfuse.families.kernel import Parameters, components_of
-from shardfuse.statistics import Moments, Statistics
+from shardfuse.statistics.statistics import Moments, Statistics
 from shardfuse.table import Array
 
 Value = TypeVar("Value")

@@ -9,7 +9,7 @@ from shardfuse.families.base import POSITIVE, Domain
 from shardfuse.families.kernel import Parameters
 from shardfuse.families.natural import SHARPEST, NaturalFamily, sum_of_logs
 from shardfuse.families.positive import TINY
-from shardfuse.statistics import Moments
+from shardfuse.statistics.statistics import Moments
 from shardfuse.table import Array
 
 BELOW_ONE = 1 - 2.0**-53

@@ -10,17 +10,17 @@ import numpy as np
 
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
-from shardfuse.families.gaussian import GAUSSIANS
+from shardfuse.families.gaussian.full import GAUSSIANS
 from shardfuse.families.product import Product
 from shardfuse.table import Array, column_key
 
 if TYPE_CHECKING:
-    from shardfuse.families.curved_defined import Map
+    from shardfuse.families.curved.defined import Map
 
 # Each is loaded on first use, since on a small shard imports are most of the time.
 FAMILIES = {
-    "gaussian": "gaussian:Gaussian",
-    "lognormal": "lognormal:LogNormal",
+    "gaussian": "gaussian.full:Gaussian",
+    "lognormal": "gaussian.lognormal:LogNormal",
     "exponential": "positive:Exponential",
     "gamma": "positive:Gamma",
     "beta": "proportions:Beta",
@@ -31,8 +31,8 @@ FAMILIES = {
     "bernoulli": "counts:Bernoulli",
     "categorical": "categorical:Categorical",
     "multinomial": "counts:Multinomial",
-    "ellipse": "curved:Ellipse",
-    "gaussian-cv": "curved:FixedVariation",
+    "ellipse": "curved.base:Ellipse",
+    "gaussian-cv": "curved.base:FixedVariation",
 }
 _DEFINED: dict[str, Family] = {}  # by `curved_family`, in this process
 
@@ -45,7 +45,7 @@ def curved_family(
     `map` takes the vector theta and returns a dict of the parent's parameters. `bounds` is a
     (low, high) for each entry of theta, with None for no bound; `start` is a theta, or several.
     """
-    from shardfuse.families.curved_defined import Defined, Region
+    from shardfuse.families.curved.defined import Defined, Region
 
     if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in (*FAMILIES, "gmm", "product"):
         raise UsageError(

@@ -9,7 +9,7 @@ from shardfuse.errors import UsageError
 from shardfuse.families.base import FINITE, Domain, number_text
 from shardfuse.families.kernel import Parameters
 from shardfuse.families.natural import SHARPEST, NaturalFamily
-from shardfuse.statistics import Moments
+from shardfuse.statistics.statistics import Moments
 from shardfuse.table import Array
 
 

@@ -1,1 +1,1 @@
-"""The pass over rows, EM, starts and the choice of size."""
+"""Fitting a mixture to one table: starts, split-merge moves and the choice of size."""

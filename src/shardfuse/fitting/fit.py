@@ -4,19 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shardfuse.engine.dataset import Sweep
+from shardfuse.engine.em import WORTH_SINGLE, Run, Schedule, default_tol, em
+from shardfuse.engine.resolution import measure_steps
+from shardfuse.engine.validation import conform, inspect
 from shardfuse.errors import ShardfuseError, UsageError, check_least, warn
 from shardfuse.families.product import Product
-from shardfuse.fitting.detail import summarize_finely
-from shardfuse.fitting.em import WORTH_SINGLE, Run, Schedule, default_tol, em
-from shardfuse.fitting.rounding import measure_steps
+from shardfuse.fitting.initialise import Start, find_start
 from shardfuse.fitting.search import Search, large_sample
-from shardfuse.fitting.spare import drawn_together
-from shardfuse.fitting.start import Start, find_start
-from shardfuse.fitting.survey import conform, inspect
-from shardfuse.fitting.sweep import Sweep
+from shardfuse.fitting.split_merge import drawn_together
+from shardfuse.fitting.summary import summarize_finely
 from shardfuse.limits import MAX_COMPONENTS, MAX_PARAMETERS
-from shardfuse.mixture import Fitted, Mixture, Record, Size
-from shardfuse.statistics import Statistics
+from shardfuse.mixture.fitted import Fitted, Record
+from shardfuse.mixture.mixture import Mixture, Size
+from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Table
 
 MAX_ITER = 1000

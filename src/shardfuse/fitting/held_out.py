@@ -6,9 +6,9 @@ began. Here each row is scored by components fitted without it.
 
 import numpy as np
 
-from shardfuse.fitting.sweep import Step, Sweep, normalise
-from shardfuse.mixture import Mixture
-from shardfuse.statistics import Statistics, ratio
+from shardfuse.engine.dataset import Step, Sweep, normalise
+from shardfuse.mixture.mixture import Mixture
+from shardfuse.statistics.statistics import Statistics, ratio
 from shardfuse.table import Array
 
 LEAST_SHARE = 0.6  # of the mean size, below which a component is kept from shrinking

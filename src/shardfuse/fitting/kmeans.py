@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from shardfuse.cores import in_threads
 from shardfuse.families.kernel import Frame
 from shardfuse.families.product import Product
-from shardfuse.statistics import ratio, renumber
+from shardfuse.parallel.threads import in_threads
+from shardfuse.statistics.statistics import ratio, renumber
 from shardfuse.table import Array
 
 LLOYD_ROUNDS = 8

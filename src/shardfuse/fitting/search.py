@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from shardfuse.fitting.agglomerate import agglomerate
-from shardfuse.fitting.em import Run, Schedule, em, fold
+from shardfuse.engine.dataset import Sweep
+from shardfuse.engine.em import Run, Schedule, em, fold
 from shardfuse.fitting.held_out import HeldOut
 from shardfuse.fitting.kmeans import embed, kmeans
-from shardfuse.fitting.sweep import Sweep
-from shardfuse.mixture import Mixture
-from shardfuse.statistics import Statistics, members
+from shardfuse.mixture.mixture import Mixture
+from shardfuse.mixture.reduction import agglomerate
+from shardfuse.statistics.statistics import Statistics, members
 from shardfuse.table import Array
 
 SETTLING = 10  # passes that turn a partition into a mixture

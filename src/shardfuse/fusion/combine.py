@@ -6,19 +6,20 @@ from itertools import compress
 
 from shardfuse.errors import CheckFailed, ShardfuseError, UsageError, check_least, warn
 from shardfuse.fitting.fit import check_size
-from shardfuse.fusion.align import align
-from shardfuse.fusion.averaging import linear, matched
-from shardfuse.fusion.bootstrap import bootstrap
-from shardfuse.fusion.kl import kl_average
+from shardfuse.fusion.methods.averaging import linear, matched
+from shardfuse.fusion.methods.bootstrap import bootstrap
+from shardfuse.fusion.methods.kl import kl_average
+from shardfuse.fusion.methods.pooled import pooled
+from shardfuse.fusion.methods.reduce import reduce
 from shardfuse.fusion.outliers import far_from_most
-from shardfuse.fusion.pooled import pooled
-from shardfuse.fusion.provenance import Input, select
-from shardfuse.fusion.reduce import reduce
 from shardfuse.fusion.sources import pool
 from shardfuse.fusion.task import Outcome, Task
 from shardfuse.limits import MAX_DRAWN_NUMBERS
-from shardfuse.mixture import Fitted, Mixture, Record, Size
-from shardfuse.statistics import Statistics
+from shardfuse.mixture.alignment import align
+from shardfuse.mixture.fitted import Fitted, Record
+from shardfuse.mixture.mixture import Mixture, Size
+from shardfuse.mixture.provenance import Input, select
+from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import column_key
 
 METHODS: dict[str, Callable[[Task], Outcome]] = {

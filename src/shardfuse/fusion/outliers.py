@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardfuse.fusion.sources import mend
-from shardfuse.mixture import Fitted
-from shardfuse.statistics import stack
+from shardfuse.mixture.fitted import Fitted
+from shardfuse.statistics.statistics import stack
 from shardfuse.table import Array
 
 MULTIPLE = 4  # of the centre's median distance

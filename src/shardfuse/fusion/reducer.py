@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shardfuse.engine.dataset import normalise
 from shardfuse.families.product import Product
-from shardfuse.fitting.agglomerate import agglomerate, steadied
-from shardfuse.fitting.sweep import normalise
 from shardfuse.fusion.sources import affinities, mend
-from shardfuse.mixture import Mixture
-from shardfuse.statistics import Statistics, members, renumber
+from shardfuse.mixture.mixture import Mixture
+from shardfuse.mixture.reduction import agglomerate, steadied
+from shardfuse.statistics.statistics import Statistics, members, renumber
 from shardfuse.table import Array
 
 ROUNDS = 20

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from shardfuse.families.product import Product
-from shardfuse.fitting.agglomerate import agglomerate, steadied
-from shardfuse.mixture import Mixture
-from shardfuse.statistics import Statistics, members, stack
+from shardfuse.mixture.mixture import Mixture
+from shardfuse.mixture.reduction import agglomerate, steadied
+from shardfuse.statistics.statistics import Statistics, members, stack
 from shardfuse.table import Array
 
 BATCH_NUMBERS = 2**20

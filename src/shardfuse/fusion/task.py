@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from shardfuse.families.product import Product
-from shardfuse.fitting.detail import detail_size
-from shardfuse.fitting.sizing import LARGEST_AUTO
+from shardfuse.fitting.select_k import LARGEST_AUTO
+from shardfuse.fitting.summary import detail_size
 from shardfuse.fusion.reducer import Reducer
 from shardfuse.fusion.sources import gather, has_gaps
-from shardfuse.mixture import Fitted, Mixture, Size
-from shardfuse.statistics import Statistics
+from shardfuse.mixture.fitted import Fitted
+from shardfuse.mixture.mixture import Mixture, Size
+from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array
 
 MOST_SOURCES = 600

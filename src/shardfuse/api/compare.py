@@ -1,0 +1,138 @@
+"""The paper's experiment on any shards: each way of combining, beside the central fit."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from importlib import import_module
+from operator import add
+from pathlib import Path
+from time import perf_counter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from shardfuse.api.combine import combine_all
+from shardfuse.api.fit import Fitter
+from shardfuse.api.inputs import sources_of
+from shardfuse.api.model import Model
+from shardfuse.diagnostics.tally import BATCH_CELLS, Tally
+from shardfuse.diagnostics.trial import Trial
+from shardfuse.errors import ShardfuseError, UsageError
+from shardfuse.families.base import Family
+from shardfuse.fitting.fit import fit_table
+from shardfuse.fusion.combine import METHODS, CombineOptions
+from shardfuse.io.models.files import model_bytes
+from shardfuse.io.shards import selection_for
+from shardfuse.io.tables.reading import read_tables
+from shardfuse.mixture.alignment import align, aligned, with_labels
+from shardfuse.mixture.fitted import Fitted
+from shardfuse.mixture.mixture import Size
+from shardfuse.mixture.provenance import Input
+from shardfuse.parallel.threads import limit_cores
+from shardfuse.parallel.workers import is_stream
+from shardfuse.progress import report, watching
+from shardfuse.table import Table
+
+Result = TypeVar("Result")
+
+
+def compare(
+    shards: Sequence[Any],
+    test: Any,
+    family: str | Family | None = None,
+    components: Size | None = None,
+    *,
+    samples: int | None = None,
+    jobs: int | None = None,
+    **settings: Any,
+) -> list[Trial]:
+    """Fit the shards apart and together, combine them in every way, and score each result.
+
+    `settings` are those of `fit`, and `samples` is that of `combine`.
+    """
+    fitter, shards = Fitter.of(family, components, **settings), sources_of(shards)
+    options = CombineOptions(samples=samples, seed=fitter.options.seed)
+    names = _names(shards)
+    import_module("scipy.optimize")  # or the first method to need it would be charged for it
+    with limit_cores(jobs):
+        inputs: list[Input] = []
+        fitting = 0.0
+        for name, shard in zip(names, shards, strict=True):
+            report("Fitting shards", len(inputs), len(shards))
+            model, seconds = _timed(partial(fitter, shard, Path(name).name))
+            inputs.append(Input(name, model))
+            fitting += seconds
+        local = align(names, [item.model for item in inputs])
+        common = local[0].family
+        chosen = selection_for(local[0], fitter.selection.weight, fitter.selection.missing)
+        held_out = read_tables(sources_of(test), chosen, fitter.reading)
+        train, reading = _timed(lambda: read_tables(shards, chosen, fitter.reading))
+
+        def trial(method: str, models: Sequence[Fitted], seconds: float, sent: int) -> Trial:
+            scores = [
+                (m.components, _loglik(m, train), _loglik(m, held_out))
+                for m in (Model.of(aligned(model, common)) for model in models)
+            ]
+            size, on_train, on_test = np.mean(scores, axis=0).tolist()
+            note = "" if np.isfinite(on_train + on_test) else "some rows are impossible"
+            return Trial(method, size, on_train, on_test, None, seconds, sent, note)
+
+        report("Fitting all rows", 0)
+        start = fitter.init and with_labels(fitter.init, [train.labels])
+        product = start.family if start else replace(common, step=np.zeros_like(common.step))
+        central, seconds = _timed(
+            lambda: fit_table(train, product, replace(fitter.options, init=start))
+        )
+        numbers = train.source.size + (0 if train.weights is None else len(train))
+        trials = [
+            trial("central", [central], reading + seconds, 8 * numbers),
+            trial("local", local, fitting, 0),
+        ]
+        sent = sum(len(model_bytes(item.model)) for item in inputs)
+        for done, method in enumerate(METHODS):
+            report("Combining", done, len(METHODS))
+            try:
+                found, seconds = _timed(
+                    partial(combine_all, inputs, replace(options, method=method))
+                )
+            except ShardfuseError as error:
+                if (
+                    method == options.method
+                ):  # the default always applies, so the shards are at fault
+                    raise
+                reason = str(error)
+                for name in names:
+                    reason = reason.removeprefix(f"{name}: ")
+                trials.append(Trial(method, note=reason))
+            else:
+                trials.append(trial(method, [found.model], fitting + seconds, sent))
+    best = trials[0].test
+    assert best is not None
+    return [
+        t if t.test is None or np.isinf(best) else replace(t, loss=best - t.test) for t in trials
+    ]
+
+
+def _names(shards: Sequence[Any]) -> list[str]:
+    if len(shards) < 2:
+        raise UsageError("compare needs at least two shards; `shardfuse split` makes some")
+    names = []
+    for index, shard in enumerate(shards):
+        is_path = isinstance(shard, str | os.PathLike)
+        if is_path and is_stream(shard):
+            raise UsageError(f"compare reads each shard twice, so {shard} must be a file")
+        names.append(os.fspath(shard) if is_path else f"shards[{index}]")
+    return names
+
+
+def _timed(work: Callable[[], Result]) -> tuple[Result, float]:
+    start = perf_counter()
+    with watching(None):
+        return work(), perf_counter() - start
+
+
+def _loglik(model: Model, table: Table) -> float:
+    spans = table.spans(max(1, BATCH_CELLS // len(table.columns)))
+    whole = reduce(add, (Tally.of(model, table.take(span)) for span in spans))
+    return -np.inf if whole.impossible else whole.scores.mean.item()

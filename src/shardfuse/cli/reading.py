@@ -1,0 +1,27 @@
+"""The options of every command that reads rows."""
+
+from typing import Annotated
+
+from typer import Option
+
+from shardfuse.io.tables.options import ReadOptions
+
+
+def reading_options(
+    delimiter: Annotated[
+        str | None, Option("--delimiter", metavar="MARK", help="Between cells; or tab, or space.")
+    ] = None,
+    decimal: Annotated[
+        str | None, Option("--decimal", metavar="MARK", help="The decimal mark: . or ,")
+    ] = None,
+    encoding: Annotated[
+        str | None, Option("--encoding", metavar="NAME", help="The text's encoding.")
+    ] = None,
+    skip_rows: Annotated[
+        int, Option("--skip-rows", metavar="N", help="Lines to skip before the table.")
+    ] = 0,
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether the first row holds names.")
+    ] = None,
+) -> ReadOptions:
+    return ReadOptions(delimiter, decimal, encoding, skip_rows, header)

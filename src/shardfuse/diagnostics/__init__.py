@@ -1,0 +1,1 @@
+"""Scores, divergences and outlier thresholds of fitted models."""

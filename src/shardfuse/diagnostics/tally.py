@@ -1,0 +1,142 @@
+"""One pass over a table that totals its log-likelihood under several models, in bounded memory."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from shardfuse.engine.scoring import Scorer
+from shardfuse.errors import UsageError
+from shardfuse.io.fingerprint import Fingerprint
+from shardfuse.io.shards import selection_for
+from shardfuse.io.tables.options import ReadOptions
+from shardfuse.io.tables.reading import LONG_BLOCK, stream_table
+from shardfuse.mixture.fitted import Fitted
+from shardfuse.parallel.workers import is_stream
+from shardfuse.progress import report
+from shardfuse.statistics.statistics import Moments
+from shardfuse.table import Array, Missing, Selection, Table, column_key
+
+BATCH_CELLS = 2**21  # on smaller blocks, setting up a Scorer takes longer than scoring
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Some rows under one model."""
+
+    scores: Moments  # of the possible rows' log-densities
+    weight: float
+    lines: int
+    impossible: int
+    dropped: int
+    gaps: Array  # cells in each column
+
+    @classmethod
+    @np.errstate(over="ignore", invalid="ignore")
+    def of(cls, model: Fitted, table: Table) -> "Tally":
+        scorer = Scorer(model, table)
+        scores, weights = scorer.log_densities(), table.row_weights()
+        whole = mass = float(len(table) if weights is None else weights.sum())
+        if not (possible := scores > -np.inf).all():
+            scores, weights = scores[possible], None if weights is None else weights[possible]
+            mass = float(len(scores) if weights is None else weights.sum())
+        mean = np.average(scores, weights=weights) if mass else 0.0
+        variance = np.average(np.square(scores - mean), weights=weights) if mass else 0.0
+        moments = Moments(np.array([mass]), *np.array([mass, mean, variance])[:, None, None])
+        return cls(moments, whole, len(table), len(table) - len(scores), table.dropped, scorer.gaps)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(ours + vars(other)[name] for name, ours in vars(self).items()))
+
+
+@dataclass(frozen=True)
+class Tallied:
+    name: str
+    tallies: list[Tally]  # one for each model
+    own: list[bool]  # whether the table is one of that model's shards
+
+
+def tally_source(
+    models: Sequence[Fitted],
+    weight: str | None,
+    missing: Missing,
+    reading: ReadOptions,
+    identify: bool,
+    source: Any,
+) -> Tallied:
+    """Read the table once for each set of columns among the models."""
+    tallies: dict[int, Tally] = {}
+    own = [False] * len(models)
+    selections = [selection_for(model, weight, missing) for model in models]
+    for selection, members in _readings(selections, is_stream(source)).items():
+        fingerprint = Fingerprint()
+        for table in _batches(stream_table(source, selection, reading)):
+            if identify:
+                fingerprint.add(table)
+            for index in members:
+                part = Tally.of(models[index], _in_order(table, models[index].columns))
+                tallies[index] = tallies[index] + part if index in tallies else part
+            report("rows", tallies[members[0]].lines)
+        for index in members if identify else ():
+            own[index] = str(fingerprint) in {shard.fingerprint for shard in models[index].shards}
+    return Tallied(table.name, [tallies[index] for index in range(len(models))], own)
+
+
+def _readings(selections: Sequence[Selection], once: bool) -> dict[Selection, list[int]]:
+    members = defaultdict(list)
+    for index, selection in enumerate(selections):
+        members[selection].append(index)
+    if not once or len(members) == 1:
+        return members
+    kinds = {tuple(frozenset(map(column_key, n)) for n in (s.numeric, s.labelled)) for s in members}
+    if len(kinds) > 1:
+        raise UsageError(
+            "a pipe can be read only once, but the models need different columns; give a file"
+        )
+    # They differ in order, so only names can say which column is which.
+    return {replace(selections[0], unnamed_width=0): list(range(len(selections)))}
+
+
+def _in_order(table: Table, columns: tuple[str, ...]) -> Table:
+    position = {column_key(name): index for index, name in enumerate(table.columns)}
+    order = [position[column_key(name)] for name in columns]
+    if order == sorted(order):
+        return table
+    names = tuple(table.columns[index] for index in order)
+    return table.through(partial(np.take, indices=order, axis=1), columns=names)
+
+
+def _batches(blocks: Iterable[Table]) -> Iterator[Table]:
+    batch, cells = [], 0
+    for block in blocks:
+        batch.append(block)
+        if (cells := cells + block.source.size) >= BATCH_CELLS or len(block) >= LONG_BLOCK:
+            yield _joined(batch)
+            batch, cells = [], 0
+    if batch:
+        yield _joined(batch)
+
+
+def _joined(blocks: Sequence[Table]) -> Table:
+    if len(blocks) == 1:
+        return blocks[0]
+    starts, places = [0, *accumulate(map(len, blocks))], [block.locate for block in blocks]
+
+    def locate(row: int) -> str:
+        index = bisect_right(starts, row) - 1
+        return places[index](row - starts[index])
+
+    weights = [block.weights for block in blocks if block.weights is not None]
+    return replace(
+        blocks[-1],  # it knows every label so far
+        source=np.concatenate([block.source for block in blocks]),
+        weights=np.concatenate(weights) if weights else None,
+        locate=locate,
+        dropped=sum(block.dropped for block in blocks),
+    )

@@ -1,0 +1,1 @@
+"""Passes over rows: the E-step, its precision, and the EM loop."""

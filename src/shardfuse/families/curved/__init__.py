@@ -1,0 +1,1 @@
+"""Curved exponential families."""

@@ -1,0 +1,1 @@
+"""Gaussian families, and the linear algebra that they share."""

@@ -1,0 +1,1 @@
+"""The arithmetic of a Gaussian E-step, for each shape of table."""

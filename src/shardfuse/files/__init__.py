@@ -1,1 +1,0 @@
-"""Everything that opens a file: tables, model files and atomic output."""

@@ -1,0 +1,1 @@
+"""The methods of `combine`, one to a file."""

@@ -1,0 +1,222 @@
+"""The model file's format: a model as a JSON document, and back, with every key checked."""
+
+from dataclasses import asdict, replace
+from functools import cache
+from typing import Any, get_args
+
+import numpy as np
+import xxhash
+
+from shardfuse.errors import ShardfuseError, warn
+from shardfuse.families.base import Family
+from shardfuse.families.product import Product
+from shardfuse.families.registry import parse_family
+from shardfuse.fitting.fit import check_size
+from shardfuse.io.models.fields import read_numbers, read_texts, read_value
+from shardfuse.io.models.shard_list import read_shards, write_shards
+from shardfuse.limits import MAX_CATEGORIES, MAX_COLUMNS
+from shardfuse.mixture.fitted import Fitted, Record
+from shardfuse.mixture.shard import Shard
+from shardfuse.statistics.statistics import Moments, Statistics
+from shardfuse.table import Array, Missing, column_key
+
+FORMAT, VERSION = "shardfuse", 1
+
+_RECORD_TYPES: dict[str, tuple[type, ...]] = {
+    "method": (str,),
+    "asked": (int, str),
+    "loglik": (float, int),
+    "iterations": (int,),
+    "converged": (bool,),
+    "updated": (bool,),
+    "start": (str,),
+    "slots": (list,),
+    "unnamed_width": (int,),
+    "weight_column": (str,),
+    "missing": (str,),
+    "na_values": (list,),
+}
+
+
+def to_document(model: Fitted) -> dict[str, Any]:
+    """Return the keys of the file. Arrays stay arrays, which orjson writes directly."""
+    family = model.family
+    document: dict[str, Any] = {
+        "format": FORMAT,
+        "version": VERSION,
+        "family": family.spec,
+        "columns": family.columns,
+        "rows": int(model.rows)
+        if float(model.rows).is_integer() and model.rows < 2**53
+        else model.rows,
+        "weights": _plain(model.weights),
+        "parameters": {name: _plain(values) for name, values in model.parameters.items()},
+    }
+    if family.spec == "product":
+        document["factors"] = [{"family": f.spec, "columns": f.columns} for f in family.factors]
+    if family.labels:
+        document["labels"] = family.labels
+    if family.step.any():
+        document["step"] = _plain(family.step)
+    document["record"] = {k: v for k, v in asdict(model.record).items() if v is not None}
+    document["shards"] = write_shards(model.shards)
+    document["checksum"] = _checksum(model)
+    for key, statistics in (("statistics", model.statistics), ("detail", model.detail)):
+        if statistics is not None:
+            document[key] = _statistics_document(statistics)
+    return document
+
+
+def _plain(values: Array) -> Array:
+    return np.ascontiguousarray(values, dtype=np.float64)
+
+
+def _checksum(model: Fitted) -> str:
+    return xxhash.xxh3_128_hexdigest(f"{model.digest()} {float(model.rows)!r}".encode())
+
+
+def _statistics_document(statistics: Statistics) -> dict[str, Any]:
+    document: dict[str, Any] = {"weight": _plain(statistics.weight), "moments": []}
+    if not np.allclose(statistics.lines, statistics.weight, rtol=1e-12, atol=0):
+        document["lines"] = _plain(statistics.lines)
+    for block in statistics.blocks:
+        entry = {"mean": _plain(block.mean)}
+        if block.spread is not None:
+            lower = np.tril_indices(block.mean.shape[1]) if block.joint else ()
+            entry["spread"] = _plain(block.spread[:, *lower])
+        if (block.seen < 1 - 1e-9).any():
+            entry["observed"] = _plain(block.observed)
+        document["moments"].append(entry)
+    return document
+
+
+def from_document(document: Any, name: str | None) -> Fitted:
+    """Check and read one model. One that lists no shards counts as one shard, called `name`."""
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ShardfuseError(f"not a shardfuse model: 'format' must be \"{FORMAT}\"")
+    if (version := read_value(document, "version", int)) != VERSION:
+        raise ShardfuseError(
+            f"'version' is {version}, but this shardfuse reads version {VERSION}; upgrade shardfuse"
+        )
+    family = _family(document)
+    weights = read_numbers(document, "weights", None, least=0)
+    check_size(len(weights), family)
+    if abs(weights.sum() - 1) > 1e-2:
+        raise ShardfuseError(f"'weights' must sum to 1, not {weights.sum():g}")
+    if abs(weights.sum() - 1) > 1e-12:
+        weights /= weights.sum()
+    if not 1e-100 < (rows := read_value(document, "rows", int, float)) < 1e100:
+        raise ShardfuseError("'rows' must be a number above 0")
+    given = read_value(document, "parameters", dict)
+    shapes = family.join([factor.shapes() for factor in family.factors])
+    parameters = {
+        key: read_numbers(given, key, (len(weights), *shape)) for key, shape in shapes.items()
+    }
+    for factor, own in family.each(parameters):
+        factor.validate(own)
+
+    model = Fitted(family, weights, parameters, float(rows))
+    checksum = _checksum(model)
+    model = replace(model, shards=read_shards(document) or (Shard.of(name, checksum),))
+    record = _record(document, len(weights))
+    statistics, detail = (_statistics(document, key, model) for key in ("statistics", "detail"))
+    if document.get("checksum", checksum) != checksum:
+        warn(f"{name or 'a model'} was edited, so its stored statistics are ignored")
+        return replace(
+            model, record=replace(record, asked=None, loglik=None, start=None, slots=None)
+        )
+    for key, stored in (("statistics", statistics), ("detail", detail)):
+        if stored is not None and not np.isclose(stored.weight.sum(), rows, rtol=1e-4, atol=0):
+            raise ShardfuseError(f"the 'weight' in {key!r} must sum to 'rows'")
+    if statistics is not None and len(statistics) != len(weights):
+        raise ShardfuseError("'statistics' must have one entry for each of the 'weights'")
+    return replace(model, statistics=statistics, detail=detail, record=record)
+
+
+def _family(document: dict[str, Any]) -> Product:
+    columns = read_texts(document, "columns", MAX_COLUMNS)
+    if len(set(map(column_key, columns))) < len(columns):
+        raise ShardfuseError("'columns' has names that differ only in case or spaces")
+    product = read_value(document, "family", str) == "product"
+    factors: list[Family] = []
+    for entry in read_value(document, "factors", list) if product else [document]:
+        try:
+            family = parse_family(read_value(entry, "family", str))
+        except ShardfuseError as error:
+            raise ShardfuseError(f"'family': {error}") from None
+        names = read_texts(entry, "columns", MAX_COLUMNS)
+        known = read_value(document, "labels", dict) if family.labelled else {}
+        labels = {
+            name: read_texts(known, name, MAX_CATEGORIES) for name in names if family.labelled
+        }
+        factors += family.bind(names, labels)
+    if sorted(name for factor in factors for name in factor.columns) != sorted(columns):
+        raise ShardfuseError("'factors' must name each of the 'columns' once")
+    step = (
+        read_numbers(document, "step", (len(columns),), 0)
+        if "step" in document
+        else np.zeros(len(columns))
+    )
+    return Product(
+        tuple(columns), tuple(factors), np.minimum(step, 2e150), "statistics" in document
+    )
+
+
+def _record(document: dict[str, Any], components: int) -> Record:
+    given = read_value(document, "record", dict, default={})
+    fields = {
+        key: read_value(given, key, *kinds) for key, kinds in _RECORD_TYPES.items() if key in given
+    }
+    asked, slots = fields.get("asked", 1), fields.get("slots", [])
+    if asked != "auto" and (isinstance(asked, str) or asked < 1):
+        raise ShardfuseError("'asked' must be \"auto\" or a whole number from 1")
+    if not abs(fields.get("loglik", 0)) < 1e308:
+        raise ShardfuseError("'loglik' must be finite")
+    usable = len(slots) == components and all(type(s) is int and 0 <= s < 2**31 for s in slots)
+    if ("start" in fields or slots) and not usable:
+        raise ShardfuseError("'slots' must hold a whole number for each component")
+    if fields.get("missing", "model") not in get_args(Missing):
+        raise ShardfuseError(f"'missing' must be one of {', '.join(get_args(Missing))}")
+    if "na_values" in fields:
+        fields["na_values"] = tuple(read_texts(given, "na_values", MAX_CATEGORIES))
+    return Record(**{**fields, "slots": tuple(slots) or None})
+
+
+def _statistics(document: dict[str, Any], key: str, model: Fitted) -> Statistics | None:
+    if key not in document:
+        return None
+    stored = read_value(document, key, dict)
+    try:
+        weight = read_numbers(stored, "weight", None, least=0)
+        if not 0 < weight.min() <= weight.max() < 1e100:
+            raise ShardfuseError("every 'weight' must be above 0")
+        lines = read_numbers(stored, "lines", weight.shape, 0) if "lines" in stored else weight
+        if len(entries := read_value(stored, "moments", list)) != len(model.family.factors):
+            raise ShardfuseError("'moments' must have one entry for each factor")
+        blocks = map(lambda entry, f: _moments(entry, f, weight), entries, model.family.factors)
+        return Statistics(lines, tuple(blocks))
+    except ShardfuseError as error:
+        raise ShardfuseError(f"in {key!r}, {error}") from None
+
+
+def _moments(entry: Any, factor: Family, weight: Array) -> Moments:
+    size, columns = len(weight), len(factor.columns)
+    features, spreads = factor.moment_shape()
+    mean, spread = read_numbers(entry, "mean", (size, features)), None
+    if spreads == 1:
+        spread = read_numbers(entry, "spread", (size, features), least=0)
+    elif spreads == 2:
+        packed = read_numbers(entry, "spread", (size, features * (features + 1) // 2))
+        spread = packed.take(_packing(features), axis=1)
+    observed = np.broadcast_to(weight[:, None], (size, columns))
+    if "observed" in entry:
+        observed = read_numbers(entry, "observed", (size, columns), least=0)
+    return Moments(weight, observed, mean, spread)
+
+
+@cache
+def _packing(size: int) -> Array:
+    """Where each entry of a symmetric matrix is in its lower triangle, row by row."""
+    index = np.arange(size)
+    row, column = np.maximum.outer(index, index), np.minimum.outer(index, index)
+    return row * (row + 1) // 2 + column

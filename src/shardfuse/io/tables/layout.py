@@ -1,0 +1,177 @@
+"""Where a text table starts, what its columns are called, and how its numbers are written."""
+
+import csv
+import re
+from collections import Counter
+from itertools import chain, compress
+from typing import NamedTuple
+
+from shardfuse.errors import ShardfuseError, warn
+from shardfuse.io.escaping import unescape
+from shardfuse.io.tables.cells import GAPS, looks_numeric
+from shardfuse.io.tables.options import ReadOptions
+from shardfuse.io.tables.records import NO_DELIMITER
+from shardfuse.io.tables.source import check_width
+
+DELIMITERS = "\t;|, "  # in order of preference
+MOST_TITLES = 20
+
+_QUOTED = re.compile(r'"[^"]*"')
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # #DIV/0! and its kin are cells
+_SAMPLE_CELLS = 5_000
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    decimal: str
+    names: list[str] | None
+    width: int
+    header: int | None  # the header's index among the lines
+    start: int  # the first row's
+
+
+def split_cells(line: str, delimiter: str) -> list[str]:
+    line = line.strip().replace("\t", " ") if delimiter == " " else line.rstrip("\r\n")
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:  # a huge cell or a stray return, which the real parser will judge
+        cells = line.split(delimiter)
+    return [cell.strip() for cell in cells] or [""]
+
+
+def _delimiter(lines: list[str], options: ReadOptions) -> str:
+    """Sniff the first line, preferring marks that most of the next lines hold too."""
+    if options.delimiter:
+        return options.delimiter
+    first, *below = (_QUOTED.sub("q", line[:5000]).strip(" \r\n") for line in lines[:10])
+    marks = [m for m in DELIMITERS if 2 * sum(m in line for line in below) >= len(below)]
+    marks += [mark for mark in DELIMITERS if mark not in marks and mark != " "]
+    if options.decimal == "," and '"' not in "".join(lines[:10]):
+        marks = [mark for mark in marks if mark != ","]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = marks
+    try:
+        return sniffer.sniff(re.sub("[\"']", "q", first), "".join(marks)).delimiter
+    except csv.Error:
+        return NO_DELIMITER
+
+
+def _titles(lines: list[str], options: ReadOptions) -> int:
+    """Count the lines of text above a header that has more cells than any of them."""
+    for count in range(min(MOST_TITLES, len(lines) - 2), 0, -1):
+        if any(looks_numeric(re.split(r"[\s,;|]", line.strip())[0]) for line in lines[: count + 1]):
+            continue
+        delimiter = _delimiter(lines[count:], options)
+        *above, header, row = (split_cells(line, delimiter) for line in lines[: count + 2])
+        if (
+            not any(map(looks_numeric, header))
+            and any(map(looks_numeric, row))
+            and len(row) == len(header)
+            and all(_filled(cells) < _filled(header) for cells in above)
+            and not any(len(cells) == len(header) and any(cells[1:]) for cells in above)
+        ):
+            return count
+    return 0
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _years(cells: list[str]) -> bool:
+    """Whether a row is some text and then rising years, as over a table of annual figures."""
+    numbers = list(filter(looks_numeric, cells))
+    return (
+        1 < len(numbers) < len(cells)
+        and numbers == sorted(set(numbers)) == cells[-len(numbers) :]
+        and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers)
+    )
+
+
+def _is_header(name: str, lines: list[str], rows: list[list[str]]) -> bool:
+    first, *below = rows
+    columns = list(zip(*(row for row in below if len(row) == len(first)), strict=True))
+    counting = [str(i) for i in range(len(first))]
+    if len(first) > 1 and first == ["", *counting[:-1]] and (not below or below[0][0]):
+        return True
+    quoted = [line.count('"') >= 2 * len(first) for line in lines]
+    rows_quote_numbers = any(any(map(looks_numeric, row)) for row in compress(below, quoted[1:]))
+    needless_quotes = quoted[0] and not any("," in cell for cell in first)
+    if needless_quotes and not rows_quote_numbers and not set(first) <= GAPS:
+        return True
+    years = _years(first) and not any(map(_years, below))
+    if (first == counting or years) and columns:
+        fractions = (all(re.search(r"\d[.,]\d|^$", cell) for cell in cells) for cells in columns)
+        header = years or any(fractions)
+        if header or len(first) > 2:
+            warn(
+                f"{name}: the first row, {', '.join(first[:3])}..., is read as "
+                f"{'a header' if header else 'data'}; settle this with --header or --no-header"
+            )
+        return header
+    if any(map(looks_numeric, first)) or set(first) <= GAPS:
+        return False
+    pairs = list(zip(first, columns, strict=False))
+    over_numbers = [cell for cell, column in pairs if any(map(looks_numeric, column))]
+    if over_numbers and over_numbers != [""]:
+        return not set(over_numbers) <= GAPS
+    return not pairs or not all(cell in column for cell, column in pairs if cell)
+
+
+def _decimal(rows: list[list[str]], delimiter: str) -> str:
+    """A comma if more cells prove it than prove a point. 1,234 proves it only among semicolons."""
+    if not any("," in cell for cell in chain(*rows)):
+        return "."
+    proofs: Counter[str] = Counter()
+    for cell in chain(*rows):
+        if number := re.fullmatch(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?", cell):
+            grouped = re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell)
+            proofs[number[1]] += not grouped or (delimiter == ";" and number[1] == ",")
+    return "," if proofs[","] > proofs["."] else "."
+
+
+def find_layout(name: str, lines: list[str], options: ReadOptions) -> Layout:
+    """Apply the rules in docs/input.md to a file's first lines that are not blank."""
+    comments = next((i for i, line in enumerate(lines) if not _COMMENT.match(line)), len(lines))
+    if comments == len(lines):
+        raise ShardfuseError(f"{name}: no rows of data; check --skip-rows and what wrote the file")
+    start = comments + (0 if options.header is False else _titles(lines[comments:], options))
+    delimiter = _delimiter(lines[start:], options)
+    first = split_cells(lines[start], delimiter)
+    check_width(name, len(first))
+    sample = lines[start : start + 3 + _SAMPLE_CELLS // len(first)]
+    rows = [split_cells(line, delimiter) for line in sample]
+
+    header, names = None, None
+    if options.header is not False:
+        remark = split_cells(lines[start - 1][1:], delimiter) if 0 < comments == start else []
+        remark_fits = len(remark) == len(first) and not any(map(looks_numeric, remark))
+        # Over text alone, `#id,name` is a likelier header than the row after it.
+        if remark_fits and lines[start - 1][1] != " " and not any(map(looks_numeric, chain(*rows))):
+            header, names = start - 1, remark
+        elif (options.header and not remark_fits) or _is_header(name, sample, rows):
+            header, names, rows, start = start, first, rows[1:], start + 1
+        elif remark_fits and not any(cell.endswith(":") for cell in remark):
+            header, names = start - 1, remark
+    if names is not None:
+        names = [unescape(cell) for cell in names]
+        if rows and all(len(row) == len(names) + 1 for row in rows):
+            if not any(row[-1] for row in rows):
+                names = [*names, ""]
+            elif lines[start].startswith('"') and len({row[0] for row in rows}) == len(rows):
+                names = ["", *names]  # R gives its row names no heading
+    elif delimiter == "," and not options.delimiter:
+        _refuse_lone_decimal_commas(name, sample)
+    decimal = options.decimal or _decimal(rows, delimiter)
+    return Layout(delimiter, decimal, names, len(names or first), header, start)
+
+
+def _refuse_lone_decimal_commas(name: str, lines: list[str]) -> None:
+    """Whole numbers are not written -0 or 05, so these would not be two columns."""
+    cells = [line.strip() for line in lines]
+    odd = next((cell for cell in cells if re.match(r"-0,|-?\d+,0\d", cell)), None)
+    if odd and all(re.fullmatch(r"-?\d+(,\d+)?", cell) for cell in cells):
+        raise ShardfuseError(
+            f"{name}: {odd!r} may be one number or two; use --decimal , for one column, "
+            "or --delimiter , for two"
+        )

@@ -1,0 +1,42 @@
+"""The reading options that every command shares."""
+
+from dataclasses import dataclass
+
+from shardfuse.errors import UsageError
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How a text table is written. None means that the content decides."""
+
+    delimiter: str | None = None  # a space stands for any run of spaces and tabs
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_rows: int = 0
+    header: bool | None = None
+    na_values: tuple[str, ...] = ()  # more spellings of a missing value
+    hollow_rows: bool = False  # a line of delimiters only is a row of gaps, as scoring needs
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None:
+            mark = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
+            if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0':
+                raise UsageError(
+                    f"--delimiter must be one ASCII punctuation mark, tab or space, not {mark!r}"
+                )
+            object.__setattr__(self, "delimiter", mark)
+        if self.decimal not in (None, ".", ","):
+            raise UsageError(f"--decimal must be '.' or ',', not {self.decimal!r}")
+        if not isinstance(self.skip_rows, int) or self.skip_rows < 0:
+            raise UsageError(f"--skip-rows must be 0 or more, not {self.skip_rows!r}")
+        if self.header not in (None, True, False):
+            raise UsageError(f"header must be True, False or None, not {self.header!r}")
+        if self.encoding is not None:
+            try:
+                "a".encode(self.encoding)
+            except (LookupError, ValueError):
+                raise UsageError(
+                    f"--encoding {self.encoding!r} is unknown; try utf-8, utf-16 or cp1252"
+                ) from None

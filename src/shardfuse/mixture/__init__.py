@@ -1,0 +1,1 @@
+"""Mixtures, their alignment and reduction, and the shards behind them."""

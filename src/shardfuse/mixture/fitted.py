@@ -1,0 +1,55 @@
+"""A mixture together with what is known about the rows behind it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shardfuse.mixture.mixture import Mixture, Size
+from shardfuse.mixture.shard import Shard
+from shardfuse.statistics.statistics import Statistics
+from shardfuse.table import Array, Missing
+
+
+@dataclass(frozen=True)
+class Record:
+    """How a model came about."""
+
+    method: str = "written"  # or fit, refine, sklearn, or a method of combine
+    asked: Size | None = None  # the number of components that was asked for
+    loglik: float | None = None  # mean nats per training row
+    iterations: int | None = None
+    converged: bool | None = None
+    updated: bool = False  # built by --update, so its history may exist nowhere else
+    start: str | None = None  # digest of the model that this is exactly one EM step from
+    slots: tuple[int, ...] | None = None  # which of that model's components these are
+    unnamed_width: int | None = None  # columns in the shard, if it had no names; 0 if unclear
+    # How the shard was read, so that later commands read rows in the same way.
+    weight_column: str | None = None
+    missing: Missing | None = None  # None for the default
+    na_values: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(Mixture):
+    """All that a model file holds."""
+
+    rows: float = 1.0  # total weight
+    shards: tuple[Shard, ...] = ()
+    statistics: Statistics | None = None  # of each component, with no floor or shrinkage
+    detail: Statistics | None = None  # the same rows in more, smaller groups
+    record: Record = field(default_factory=Record)
+
+    def own_statistics(self) -> Statistics:
+        """The stored statistics or, for a model without, what its parameters imply."""
+        if self.statistics is not None:
+            return self.statistics
+        return self.family.expect(self.parameters, np.maximum(self.weights, 1e-30) * self.rows)
+
+    def finest_statistics(self) -> Statistics:
+        return self.own_statistics() if self.detail is None else self.detail
+
+    def unseen(self) -> Array:
+        """Mark the columns that were empty in every shard: the model knows nothing of them."""
+        if self.statistics is None:
+            return np.zeros(len(self.columns), dtype=bool)
+        return self.family.observed(self.statistics).sum(0) == 0

@@ -1,0 +1,111 @@
+"""Each shard counts once, and history is never lost."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shardfuse.errors import ShardfuseError, warn
+from shardfuse.mixture.fitted import Fitted
+from shardfuse.mixture.shard import Shard
+
+OWN_METHODS = ("fit", "written", "sklearn")
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    name: str  # as messages should show it
+    model: Fitted
+    is_output: bool = False  # the file that the result will replace
+
+    @property
+    def shards(self) -> tuple[Shard, ...]:
+        return self.model.shards
+
+    @property
+    def is_result(self) -> bool:
+        return self.model.record.method not in OWN_METHODS
+
+
+def select(inputs: Sequence[Input], update: bool, allow_duplicates: bool) -> list[Input]:
+    """Return the inputs that hold every shard exactly once, in an order set by their content."""
+    inputs = sorted(inputs, key=lambda item: (item.shards, item.is_result, item.model.digest()))
+    largest_first = sorted(inputs, key=lambda item: (-len(item.shards), not item.is_result))
+    orders = [largest_first, largest_first[::-1]]
+    if update:  # the output gives way last, so that running an update twice changes nothing
+        orders.insert(0, sorted(largest_first, key=lambda item: item.is_output))
+    choices = [_without_covered(order) for order in orders]
+    chosen = next((set(kept) for kept in choices if not _overlap(kept)), None)
+    if chosen is None and (clash := _overlap(choices[0])):
+        raise ShardfuseError(
+            f"{clash[0].name} and {clash[1].name} both hold shard {clash[2].name!r}, and each "
+            "holds others too; combine the shards' own models instead of one of them"
+        )
+    kept = [item for item in inputs if item in (chosen or ())]
+    _note_refits(inputs, kept)
+    if not allow_duplicates:
+        _refuse_copies(kept)
+    if not update:
+        _refuse_stale(inputs, kept)
+    return kept
+
+
+def _without_covered(order: Sequence[Input]) -> list[Input]:
+    holders = Counter(shard for item in order for shard in item.shards)
+    kept = []
+    for item in order:
+        if all(holders[shard] > 1 for shard in item.shards):
+            holders.subtract(item.shards)
+        else:
+            kept.append(item)
+    return kept
+
+
+def _overlap(inputs: Sequence[Input]) -> tuple[Input, Input, Shard] | None:
+    holder: dict[Shard, Input] = {}
+    for item in inputs:
+        for shard in item.shards:
+            if holder.setdefault(shard, item) is not item:
+                return holder[shard], item, shard
+    return None
+
+
+def _note_refits(inputs: Sequence[Input], kept: Sequence[Input]) -> None:
+    own = {item.shards: item for item in kept if not item.is_result}
+    for item in inputs:
+        twin = own.get(item.shards, item)
+        if twin.name != item.name and not item.is_result:
+            warn(f"{item.name} is skipped: {twin.name} has a shard of the same name and content")
+
+
+def _refuse_copies(kept: Sequence[Input]) -> None:
+    first: dict[str, tuple[Input, Shard]] = {}
+    for item in kept:
+        for shard in item.shards:
+            other, twin = first.setdefault(shard.fingerprint, (item, shard))
+            if other is not item:
+                raise ShardfuseError(
+                    f"shard {twin.name!r} in {other.name} and shard {shard.name!r} in {item.name} "
+                    "have the same content; leave one out, or pass --allow-duplicates if they "
+                    "really are two shards"
+                )
+
+
+def _refuse_stale(inputs: Sequence[Input], kept: Sequence[Input]) -> None:
+    given = {item.shards[0].name: item for item in inputs if not item.is_result}
+    holders = Counter(shard for item in inputs for shard in item.shards)
+    for item in kept:
+        if not item.is_result or len(inputs) == 1:
+            continue
+        alone = [shard for shard in item.shards if holders[shard] == 1]
+        if item.is_output and alone:
+            raise ShardfuseError(
+                f"{item.name} is both an input and the output, and holds shards that the other "
+                f"inputs lack, such as {alone[0].name!r}; pass --update to keep them, or leave "
+                "it out of the inputs to drop them"
+            )
+        if older := next((shard for shard in alone if shard.name in given), None):
+            raise ShardfuseError(
+                f"{item.name} holds a different {older.name!r} than {given[older.name].name}; "
+                f"leave {item.name} out if that one is out of date, or make it the output and "
+                "pass --update to count both"
+            )

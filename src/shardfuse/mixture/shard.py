@@ -1,0 +1,14 @@
+"""What a model file records of each shard behind it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, order=True)
+class Shard:
+    name: str
+    fingerprint: str
+
+    @classmethod
+    def of(cls, name: str | None, fingerprint: str) -> "Shard":
+        """Shards without a name must not share one, or one would pass for another's old version."""
+        return cls(name or f"unnamed-{fingerprint[:8]}", fingerprint)

@@ -1,1 +1,0 @@
-"""Evaluating, comparing and drawing models."""
