@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -104,8 +105,8 @@ def test_processes_give_the_same_bytes_and_relay_messages(shard, tmp_path, monke
     for seed, name in enumerate(names):
         shard(name, seed)
     for name, model in zip(names, shardfuse.fit_many(names, jobs=2), strict=True):
-        model.save("together"), shardfuse.fit(name).save("alone")
-        assert (tmp_path / "together").read_bytes() == (tmp_path / "alone").read_bytes()
+        model.save(f"{name}.together"), shardfuse.fit(name).save(f"{name}.alone")
+        assert Path(f"{name}.together").read_bytes() == Path(f"{name}.alone").read_bytes()
     (tmp_path / "4.csv").write_text("x,note\n1,a\n2,b\n4,c\n")
     (tmp_path / "5.csv").write_text("x\n1\n")
     with (

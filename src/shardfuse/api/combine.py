@@ -10,8 +10,9 @@ from typing import Any
 from shardfuse.api.model import Model
 from shardfuse.errors import UsageError
 from shardfuse.fusion.combine import CombineOptions, combine_inputs
-from shardfuse.io.models.files import guard_output, model_paths, read_models
-from shardfuse.io.output import PathName, locked
+from shardfuse.io.models.files import model_paths, read_models
+from shardfuse.io.output import PathName, check_writable, locked
+from shardfuse.io.overwriting import guard_model
 from shardfuse.mixture.mixture import Size
 from shardfuse.mixture.provenance import Input
 from shardfuse.parallel.threads import limit_cores
@@ -65,15 +66,16 @@ def combine_into(
     """Combine and write. With `update`, jobs on one output take turns, and none loses a shard."""
     if options.update and os.fspath(output) == "-":
         raise UsageError("--update needs a file to add to; name one with -o")
-    guard_output(output, chosen, options.update)
+    if options.update:  # the output is kept whole, or else it cannot be read and is refused
+        check_writable(output)
+    else:
+        guard_model(output, named=chosen)
     inputs = list(_counted(read_inputs(models, output)))
     with locked(output) if options.update else nullcontext():
         if options.update:  # read it under the lock, as another job may have just added to it
             inputs = [item for item in inputs if not item.is_output]
             if Path(output).exists():
                 inputs += read_inputs([Path(output)], output)
-        else:
-            guard_output(output, chosen)
         combined = combine_all(inputs, options)
         combined.model.save(output)
     return combined

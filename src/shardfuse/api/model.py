@@ -36,7 +36,10 @@ class Model(Fitted):
         )
 
     def save(self, path: PathName) -> None:
-        """Write the model file, atomically; `-` is stdout."""
+        """Write the model file, atomically; `-` is stdout.
+
+        It refuses to replace a table, an `update` history or another shard's model.
+        """
         write_model(self, path)
 
     def logpdf(self, rows: Any, reading: ReadOptions = BY_CONTENT) -> Array:

@@ -13,7 +13,8 @@ from shardfuse.api.inputs import sources_of
 from shardfuse.api.model import BY_CONTENT
 from shardfuse.diagnostics.trial import Trial
 from shardfuse.errors import ShardfuseError, UsageError, warn
-from shardfuse.io.output import PathName, atomic_write, check_writable
+from shardfuse.io.output import PathName, atomic_write
+from shardfuse.io.overwriting import guard_picture
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.plots.scene import Scene
@@ -76,7 +77,7 @@ def check_picture(output: PathName | None) -> None:
     if output is not None:
         if _format(output) not in METADATA:
             raise UsageError(f"{output}: a picture's name must end in .png, .svg or .pdf")
-        check_writable(output)
+        guard_picture(output)
     if find_spec("matplotlib") is None:
         raise ShardfuseError(
             "pictures need matplotlib, which is in the plot extra; install shardfuse again from "

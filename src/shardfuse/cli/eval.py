@@ -70,7 +70,7 @@ def command(
 
 
 def _sort_out(paths: list[str]) -> tuple[list[str], list[str]]:
-    from shardfuse.io.models.files import SUFFIXES
+    from shardfuse.io.models.documents import SUFFIXES
     from shardfuse.io.models.sniffing import starts_like_model
     from shardfuse.parallel.workers import is_stream
 

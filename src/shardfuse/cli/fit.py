@@ -54,7 +54,7 @@ def command(
 
 
 def _writable(targets: dict[str, str], chosen: bool, scheduler: str | None) -> dict[str, str]:
-    from shardfuse.io.models.files import guard_output
+    from shardfuse.io.overwriting import guard_model
 
     usable = {}
     for shard, target in targets.items():
@@ -62,7 +62,7 @@ def _writable(targets: dict[str, str], chosen: bool, scheduler: str | None) -> d
             # A missing shard, as from a glob that matched nothing, is the fault to report.
             if scheduler is None and shard != "-" and not os.path.lexists(shard):
                 raise ShardfuseError(f"cannot read {shard}: no such file; check the path")
-            guard_output(target, chosen)
+            guard_model(target, named=chosen)
             usable[shard] = target
         except ShardfuseError as error:
             console.error(str(error))

@@ -30,12 +30,13 @@ def command(
       shardfuse refine combined.model shard*.npy --rounds 3
     """
     from shardfuse.api.refine import refine
-    from shardfuse.io.models.files import guard_output
+    from shardfuse.io.models.files import write_model
+    from shardfuse.io.overwriting import guard_model
 
     target = "refined.model" if output is None else output
     check_stdin_once([model, *shards])
     protect_inputs([target], shards)
-    guard_output(target, chosen=output is not None)
+    guard_model(target, named=output is not None)
     with console.working("Refining"):
         refined = refine(
             model,
@@ -48,7 +49,7 @@ def command(
             reading=reading,
             scheduler=scheduler,
         )
-    refined.save(target)
+    write_model(refined, target, start=model)
     console.note(
         f"Took {console.count(rounds, 'round')} over {console.count(len(refined.shards), 'shard')}"
     )

@@ -23,9 +23,12 @@ def command(
     """
     from shardfuse.api.loading import load
     from shardfuse.api.score import sample_columns
+    from shardfuse.io.overwriting import guard_table
     from shardfuse.io.tables.writing import write_table
 
     target = "-" if output is None else output
     protect_inputs([target], [model])
+    loaded = load(model)
+    guard_table(target, loaded.columns, shards=loaded.shards)
     with console.working("Sampling", streams=target == "-"):
-        write_table(target, sample_columns(load(model), rows, seed), rows)
+        write_table(target, sample_columns(loaded, rows, seed), rows)

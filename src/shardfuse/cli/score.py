@@ -32,12 +32,14 @@ def command(
       shardfuse score combined.model today.csv --keep time_hour --outliers 0.001
     """
     from shardfuse.api.loading import load
-    from shardfuse.api.score import score_blocks
+    from shardfuse.api.score import RESULTS, score_blocks
+    from shardfuse.io.overwriting import guard_table
     from shardfuse.io.tables.writing import write_table
 
     target = "-" if output is None else output
     check_stdin_once([model, *data])
     protect_inputs([target], [model, *data])
+    guard_table(target, RESULTS[:3], among_others=True)
     blocks = score_blocks(load(model), data, outliers, options.names(keep), missing, seed, reading)
     with console.working("Scoring", streams=target == "-"):
         write_table(target, blocks)

@@ -43,7 +43,7 @@ def _descriptor(path: PathName) -> int | None:
     return int(match[1]) if match else {"/dev/stdout": 1, "/dev/stderr": 2}.get(os.fspath(path))
 
 
-def _file_to_replace(path: PathName) -> Path | None:
+def file_to_replace(path: PathName) -> Path | None:
     """The regular file behind any links, or None for a stream."""
     if os.fspath(path) == "-" or _descriptor(path) is not None:
         return None
@@ -98,7 +98,7 @@ def publish(draft: Path, target: Path) -> None:
 def atomic_write(path: PathName) -> Iterator[BinaryIO]:
     """Yield a binary file that replaces `path` once the block succeeds. `-` is stdout."""
     with write_errors(path):
-        if (target := _file_to_replace(path)) is not None:
+        if (target := file_to_replace(path)) is not None:
             with _draft_of(target) as draft:
                 with draft.open("xb") as file:
                     _copy_mode(target, draft)  # a private file is private while it is written
@@ -117,7 +117,7 @@ def atomic_write(path: PathName) -> Iterator[BinaryIO]:
 def check_writable(path: PathName) -> None:
     """Refuse now a path that `atomic_write` would refuse after the work is done."""
     with write_errors(path):
-        if (target := _file_to_replace(path)) is not None:
+        if (target := file_to_replace(path)) is not None:
             with _draft_of(target) as draft:
                 draft.touch(exist_ok=False)
 
@@ -128,7 +128,7 @@ def locked(path: PathName) -> Iterator[None]:
     from filelock import FileLock
 
     check_writable(path)
-    if (target := _file_to_replace(path)) is None:
+    if (target := file_to_replace(path)) is None:
         yield
         return
     lock = FileLock(_hidden_beside(target, "lock"))

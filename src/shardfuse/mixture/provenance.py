@@ -93,6 +93,12 @@ def _refuse_copies(kept: Sequence[Input]) -> None:
 def _refuse_stale(inputs: Sequence[Input], kept: Sequence[Input]) -> None:
     given = {item.shards[0].name: item for item in inputs if not item.is_result}
     holders = Counter(shard for item in inputs for shard in item.shards)
+    for item in inputs:
+        if item.is_output and not item.is_result and len(holders) > 1:
+            raise ShardfuseError(
+                f"{item.name} is a shard's own model, which the result would replace; "
+                "choose another output"
+            )
     for item in kept:
         if not item.is_result or len(inputs) == 1:
             continue
