@@ -103,7 +103,7 @@ def test_jobs_racing_for_one_output(cli, fitted, tmp_path):
     for seed in range(4):
         fitted(str(seed), seed)
     jobs = [cli.start("combine", f"{seed}.json", "--update") for seed in range(4)]
-    jobs += [cli.start("fit", f"{seed}.npy", "-k", 1, "-o", "one.json") for seed in range(2)]
+    jobs += [cli.start("fit", "0.npy", "-k", size, "-o", "one.json") for size in (1, 2)]
     for job in jobs:
         assert (job.communicate(), job.returncode) == ((b"", b""), 0)
     shards = shardfuse.load(tmp_path / "combined.model").shards

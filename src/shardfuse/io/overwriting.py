@@ -26,7 +26,8 @@ from shardfuse.table import column_key
 
 _HEAD_BYTES = 2**16
 _PICTURE = re.compile(rb"\x89PNG|%PDF|<\?xml|<svg")
-_BINARY_TABLE = re.compile(rb"PAR1|\x93NUMPY|\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd")
+# Tables that need not hold a line break: a JSON array, Parquet, NPY, gzip, bzip2, xz and zstd.
+_TABLE = re.compile(rb"\[|PAR1|\x93NUMPY|\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd")
 _MODEL_KEY = re.compile(rb'"format"\s*:\s*"%s"' % FORMAT.encode())
 
 # "other" is a single line of text or a single JSON object, which cannot be a table.
@@ -164,7 +165,7 @@ def _inspect(path: PathName) -> _Existing:
                 updated = re.search(rb'"updated"\s*:\s*true', target.read_bytes())
                 return _Existing("history" if updated else "model")
     one_line = len(head) < _HEAD_BYTES and len(head.strip().splitlines()) == 1
-    return _Existing("other" if one_line and not _BINARY_TABLE.match(head) else "table")
+    return _Existing("other" if one_line and not _TABLE.match(head) else "table")
 
 
 def _inspect_json(path: Path) -> _Existing:
