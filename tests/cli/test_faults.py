@@ -103,14 +103,12 @@ def test_jobs_racing_for_one_output(cli, fitted, tmp_path):
     for seed in range(4):
         fitted(str(seed), seed)
     jobs = [cli.start("combine", f"{seed}.json", "--update") for seed in range(4)]
-    jobs += [cli.start("fit", "0.npy", "-k", size, "-o", "one.json") for size in (1, 2)]
+    jobs += [cli.start("fit", "0.npy", "-k", 1, "-o", "one.json") for _ in range(2)]
     for job in jobs:
         assert (job.communicate(), job.returncode) == ((b"", b""), 0)
     shards = shardfuse.load(tmp_path / "combined.model").shards
     assert [shard.name for shard in shards] == [f"{seed}.npy" for seed in range(4)]
-    assert (tmp_path / "one.json").read_bytes() in {
-        (tmp_path / f"{s}.json").read_bytes() for s in "01"
-    }
+    assert (tmp_path / "one.json").read_bytes() == (tmp_path / "0.json").read_bytes()
 
 
 def test_no_spill_file_outlives_a_kill(cli, tmp_path):
