@@ -20,6 +20,7 @@ from shardfuse.io.tables.options import ReadOptions
 from shardfuse.mixture.alignment import with_labels
 from shardfuse.mixture.fitted import Record
 from shardfuse.mixture.mixture import Mixture
+from shardfuse.mixture.provenance import refuse_duplicates
 from shardfuse.mixture.shard import Shard
 from shardfuse.parallel.scheduler import open_workers
 from shardfuse.parallel.threads import limit_cores
@@ -148,11 +149,6 @@ def _distinct(facts: Sequence[_Facts], allow_duplicates: bool) -> list[int]:
     """Return one index for each shard, in an order that the arguments' order does not affect."""
     position = {fact.shard: index for index, fact in enumerate(facts)}
     order = [position[shard] for shard in sorted(position)]
-    first: dict[str, _Facts] = {}
-    for fact in () if allow_duplicates else map(facts.__getitem__, order):
-        if (twin := first.setdefault(fact.shard.fingerprint, fact)) is not fact:
-            raise ShardfuseError(
-                f"{twin.shown} and {fact.shown} have the same content; leave one out, or pass "
-                "--allow-duplicates if they really are two shards"
-            )
+    if not allow_duplicates:
+        refuse_duplicates([(facts[index].shown, [facts[index].shard]) for index in order])
     return order

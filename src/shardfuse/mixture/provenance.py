@@ -1,4 +1,4 @@
-"""Each shard counts once, and history is never lost."""
+"""Which inputs go into a result, so that each shard's rows count once and no history is lost."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from shardfuse.errors import ShardfuseError, warn
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.shard import Shard
+from shardfuse.mixture.sketch import find_overlap
 
-OWN_METHODS = ("fit", "written", "sklearn")
+OWN_METHODS = ("fit", "written", "sklearn")  # those that make a shard's own model
 
 
 @dataclass(frozen=True, eq=False)
 class Input:
+    """A model that was given to a command."""
+
     name: str  # as messages should show it
     model: Fitted
     is_output: bool = False  # the file that the result will replace
@@ -23,6 +26,7 @@ class Input:
 
     @property
     def is_result(self) -> bool:
+        """Whether it was combined or refined, and so is not a shard's own model."""
         return self.model.record.method not in OWN_METHODS
 
 
@@ -34,22 +38,55 @@ def select(inputs: Sequence[Input], update: bool, allow_duplicates: bool) -> lis
     if update:  # the output gives way last, so that running an update twice changes nothing
         orders.insert(0, sorted(largest_first, key=lambda item: item.is_output))
     choices = [_without_covered(order) for order in orders]
-    chosen = next((set(kept) for kept in choices if not _overlap(kept)), None)
-    if chosen is None and (clash := _overlap(choices[0])):
+    chosen = next((set(kept) for kept in choices if not _shard_held_twice(kept)), None)
+    if chosen is None and (clash := _shard_held_twice(choices[0])):
         raise ShardfuseError(
             f"{clash[0].name} and {clash[1].name} both hold shard {clash[2].name!r}, and each "
             "holds others too; combine the shards' own models instead of one of them"
         )
     kept = [item for item in inputs if item in (chosen or ())]
-    _note_refits(inputs, kept)
+    _warn_of_refits(inputs, kept)
     if not allow_duplicates:
-        _refuse_copies(kept)
+        refuse_duplicates([(item.name, item.shards) for item in kept])
     if not update:
         _refuse_stale(inputs, kept)
     return kept
 
 
+def refuse_duplicates(holders: Sequence[tuple[str, Sequence[Shard]]]) -> None:
+    """Refuse two shards that have the same content, or mostly the same rows.
+
+    `holders` pairs each model's or table's name with its shards. Shards of one holder are not
+    compared, as they were accepted when it was made.
+    """
+    entries = [(group, shard) for group, (_, shards) in enumerate(holders) for shard in shards]
+
+    def refusal(pair: Sequence[tuple[int, Shard]], problem: str) -> ShardfuseError:
+        both = " and ".join(_describe(shard, holders[group][0]) for group, shard in pair)
+        return ShardfuseError(
+            f"{both} {problem}, or pass --allow-duplicates if they really are two shards"
+        )
+
+    first: dict[str, tuple[int, Shard]] = {}
+    for group, shard in entries:
+        if (twin := first.setdefault(shard.fingerprint, (group, shard)))[0] != group:
+            raise refusal([twin, (group, shard)], "have the same content; leave one out")
+    sketched = [(group, shard) for group, shard in entries if shard.sketch]
+    sketches = [shard.sketch for _, shard in sketched if shard.sketch]
+    if found := find_overlap(sketches, [group for group, _ in sketched]):
+        raise refusal(
+            [sketched[index] for index in found],
+            "have mostly the same rows, which would count twice; leave the older one out "
+            "(rebuild a history that holds it), keep only the new rows in the newer one",
+        )
+
+
+def _describe(shard: Shard, holder: str) -> str:
+    return holder if holder.endswith(shard.name) else f"shard {shard.name!r} in {holder}"
+
+
 def _without_covered(order: Sequence[Input]) -> list[Input]:
+    """Drop, in this order, each input whose shards are all held by the inputs that remain."""
     holders = Counter(shard for item in order for shard in item.shards)
     kept = []
     for item in order:
@@ -60,7 +97,7 @@ def _without_covered(order: Sequence[Input]) -> list[Input]:
     return kept
 
 
-def _overlap(inputs: Sequence[Input]) -> tuple[Input, Input, Shard] | None:
+def _shard_held_twice(inputs: Sequence[Input]) -> tuple[Input, Input, Shard] | None:
     holder: dict[Shard, Input] = {}
     for item in inputs:
         for shard in item.shards:
@@ -69,7 +106,7 @@ def _overlap(inputs: Sequence[Input]) -> tuple[Input, Input, Shard] | None:
     return None
 
 
-def _note_refits(inputs: Sequence[Input], kept: Sequence[Input]) -> None:
+def _warn_of_refits(inputs: Sequence[Input], kept: Sequence[Input]) -> None:
     own = {item.shards: item for item in kept if not item.is_result}
     for item in inputs:
         twin = own.get(item.shards, item)
@@ -77,20 +114,8 @@ def _note_refits(inputs: Sequence[Input], kept: Sequence[Input]) -> None:
             warn(f"{item.name} is skipped: {twin.name} has a shard of the same name and content")
 
 
-def _refuse_copies(kept: Sequence[Input]) -> None:
-    first: dict[str, tuple[Input, Shard]] = {}
-    for item in kept:
-        for shard in item.shards:
-            other, twin = first.setdefault(shard.fingerprint, (item, shard))
-            if other is not item:
-                raise ShardfuseError(
-                    f"shard {twin.name!r} in {other.name} and shard {shard.name!r} in {item.name} "
-                    "have the same content; leave one out, or pass --allow-duplicates if they "
-                    "really are two shards"
-                )
-
-
 def _refuse_stale(inputs: Sequence[Input], kept: Sequence[Input]) -> None:
+    """Refuse an output or an earlier result that a glob may have picked up by accident."""
     given = {item.shards[0].name: item for item in inputs if not item.is_result}
     holders = Counter(shard for item in inputs for shard in item.shards)
     for item in inputs:
