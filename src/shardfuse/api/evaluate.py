@@ -5,12 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import compress
 from operator import add
 from typing import Any
+
+import numpy as np
 
 from shardfuse.api.combine import Models, read_inputs
 from shardfuse.api.inputs import sources_of
 from shardfuse.api.model import BY_CONTENT, Model
+from shardfuse.diagnostics.missingness import adjusted_loglik
 from shardfuse.diagnostics.tally import Tally, tally_source
 from shardfuse.errors import CheckFailed, ShardfuseError, UsageError, warn
 from shardfuse.io.tables.cells import listed
@@ -19,6 +23,19 @@ from shardfuse.parallel.scheduler import open_workers
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.parallel.workers import or_raise
 from shardfuse.table import Missing
+
+
+@dataclass(frozen=True)
+class TableEvaluation:
+    """One model on one table, which is what `--fail-below` judges."""
+
+    table: str
+    rows: float  # total weight
+    loglik: float
+    adjusted_loglik: float  # lowered for unusually many missing cells
+    impossible: int  # lines
+    empty_columns: list[str]  # the model has seen values in them, but the table has none
+    unseen_columns: list[str]  # the table has values in them, but the model has seen none
 
 
 @dataclass(frozen=True)
@@ -31,11 +48,12 @@ class Evaluation:
     loglik: float  # mean nats per row; -inf if any row is impossible
     stderr: float | None  # of `possible_loglik`
     total: float
-    gaps: int | None  # cells
+    gaps: int | None  # missing cells
     impossible: int  # lines
     possible_loglik: float | None  # the mean without the impossible rows
     dropped: int | None  # lines left out by missing="drop"
     empty_columns: list[str]  # without a single value in at least one table
+    tables: list[TableEvaluation]  # sorted by name
 
 
 def evaluate(
@@ -72,7 +90,9 @@ def evaluate(
     results = []
     for index, (name, model) in enumerate(zip(names, loaded, strict=True)):
         for split, tables in found.items():
-            results.append(_result(name, model, split, [table.tallies[index] for table in tables]))
+            tallies = [(table.name, table.tallies[index]) for table in tables]
+            with limit_cores(jobs):
+                results.append(_result(name, model, split, tallies))
             if own := [table.name for table in tables if table.own[index]]:
                 warn(f"{name} was fitted on {listed(own)}, so its test score is too good")
     return results
@@ -84,49 +104,84 @@ def _stored(name: str, model: Model) -> Evaluation:
             f"{name} stores no log-likelihood, as only `fit` sees all of a model's rows; give "
             "data, with --train or --test"
         )
-    empty = [column for column, unseen in zip(model.columns, model.unseen(), strict=True) if unseen]
-    total = loglik * model.rows
-    return Evaluation(name, "train", model.rows, loglik, None, total, None, 0, loglik, None, empty)
-
-
-def _result(name: str, model: Model, split: str, tallies: Sequence[Tally]) -> Evaluation:
-    whole = reduce(add, tallies)
-    mass, mean, variance = (
-        float(x.item()) for x in (whole.scores.weight, whole.scores.mean, whole.scores.variance)
+    return Evaluation(
+        model=name,
+        split="train",
+        rows=model.rows,
+        loglik=loglik,
+        stderr=None,
+        total=loglik * model.rows,
+        gaps=None,
+        impossible=0,
+        possible_loglik=loglik,
+        dropped=None,
+        empty_columns=list(compress(model.columns, model.unseen())),
+        tables=[],
     )
-    loglik = -math.inf if whole.impossible else mean
-    empty = [
-        column
-        for index, column in enumerate(model.columns)
-        if any(tally.gaps[index] == tally.lines for tally in tallies)
-    ]
-    if empty:
-        warn(f"no values in {listed(empty)} in a {split} table, so {name} is not scored on them")
+
+
+def _result(
+    name: str, model: Model, split: str, tallies: Sequence[tuple[str, Tally]]
+) -> Evaluation:
+    whole = reduce(add, (tally for _, tally in tallies))
+    scores = whole.scores
+    is_empty = np.any([tally.n_missing == tally.lines for _, tally in tallies], axis=0)
+    if lost := list(compress(model.columns, is_empty & ~model.unseen())):
+        warn(f"no values in {listed(lost)} in a {split} table, so {name} is not scored on them")
     return Evaluation(
         model=name,
         split=split,
         rows=whole.weight,
-        loglik=loglik,
-        stderr=math.sqrt(variance / (mass - 1)) if mass > 1 else None,
-        total=loglik * whole.weight,
-        gaps=int(whole.gaps.sum()),
+        loglik=whole.loglik,
+        stderr=math.sqrt(scores.variance / (scores.weight - 1)) if scores.weight > 1 else None,
+        total=whole.loglik * whole.weight,
+        gaps=int(whole.n_missing.sum()),
         impossible=whole.impossible,
-        possible_loglik=mean if mass else None,
+        possible_loglik=float(scores.mean) if scores.weight else None,
         dropped=whole.dropped,
-        empty_columns=empty,
+        empty_columns=list(compress(model.columns, is_empty)),
+        tables=[_table_result(model, table, tally) for table, tally in tallies],
+    )
+
+
+def _table_result(model: Model, name: str, tally: Tally) -> TableEvaluation:
+    is_empty, unseen = tally.n_missing == tally.lines, model.unseen()
+    return TableEvaluation(
+        table=name,
+        rows=tally.weight,
+        loglik=tally.loglik,
+        adjusted_loglik=adjusted_loglik(model, tally.loglik, tally.missingness),
+        impossible=tally.impossible,
+        empty_columns=list(compress(model.columns, is_empty & ~unseen)),
+        unseen_columns=list(compress(model.columns, ~is_empty & unseen)),
     )
 
 
 def check_evaluations(results: Sequence[Evaluation], least: float) -> None:
-    """Fail on a low score, and on what would make a score look better than it is."""
+    """Raise `CheckFailed`, naming each table that scores below `least` or is not fully scored."""
+    failures = []
+    for result in results:
+        for table in result.tables:
+            failures += [f"{result.model} on {table.table}: {f}" for f in _faults(table, least)]
+        if not result.tables and not result.loglik >= least:  # a stored training score
+            failures.append(f"{result.model}: loglik {result.loglik:.6g} is below {least:g}")
+        if not result.tables and result.empty_columns:
+            failures.append(f"{result.model}: no values in {listed(result.empty_columns)}")
+    if failures:
+        raise CheckFailed("; ".join(failures))
 
-    def faults(result: Evaluation) -> Iterator[str]:
-        if result.impossible:
-            yield f"{result.impossible:,} row(s) are impossible"
-        elif not result.loglik >= least:
-            yield f"loglik {result.loglik:.6g} is below {least:g}"
-        if result.empty_columns:
-            yield f"no values in {listed(result.empty_columns)}"
 
-    if failed := [f"{r.model} on {r.split}: {fault}" for r in results for fault in faults(r)]:
-        raise CheckFailed("; ".join(failed))
+def _faults(table: TableEvaluation, least: float) -> Iterator[str]:
+    if table.impossible:
+        yield f"{table.impossible:,} row(s) are impossible"
+    elif not table.loglik >= least:
+        yield f"loglik {table.loglik:.6g} is below {least:g}"
+    elif not table.adjusted_loglik >= least:
+        yield (
+            f"more cells are missing than in training, and loglik {table.loglik:.6g} adjusted "
+            f"for them is {table.adjusted_loglik:.6g}, below {least:g}"
+        )
+    if table.empty_columns:
+        yield f"no values in {listed(table.empty_columns)}"
+    if table.unseen_columns:
+        yield f"the model was fitted without values in {listed(table.unseen_columns)}"

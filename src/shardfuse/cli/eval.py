@@ -29,7 +29,7 @@ def command(
         Option(
             "--fail-below",
             metavar="X",
-            help="Exit 3 on a lower loglik, an impossible row or an empty column.",
+            help="Exit 3 if any one table scores lower, or cannot be scored in full.",
         ),
     ] = None,
     weight_column: options.WeightColumn = None,

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfuse.diagnostics.missingness import Missingness
 from shardfuse.engine.scoring import Scorer
 from shardfuse.errors import UsageError
 from shardfuse.io.fingerprint import Fingerprint
@@ -19,36 +20,77 @@ from shardfuse.io.tables.reading import LONG_BLOCK, stream_table
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.parallel.workers import is_stream
 from shardfuse.progress import report
-from shardfuse.statistics.statistics import Moments
 from shardfuse.table import Array, Missing, Selection, Table, column_key
 
 BATCH_CELLS = 2**21  # on smaller blocks, setting up a Scorer takes longer than scoring
 
 
 @dataclass(frozen=True)
-class Tally:
-    """Some rows under one model."""
+class Scores:
+    """The weighted mean and variance of some rows' log-densities."""
 
-    scores: Moments  # of the possible rows' log-densities
+    weight: float
+    mean: np.float64
+    variance: np.float64
+
+    @classmethod
+    def of(cls, values: Array, weights: Array | None) -> "Scores":
+        if not len(values):
+            return cls(0.0, np.float64(0), np.float64(0))
+        mean = np.average(values, weights=weights)
+        variance = np.average(np.square(values - mean), weights=weights)
+        return cls(float(len(values) if weights is None else weights.sum()), mean, variance)
+
+    def __add__(self, other: "Scores") -> "Scores":
+        """Merge by the pairwise formula of Chan, Golub and LeVeque."""
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        weight = self.weight + other.weight
+        ours, theirs, shift = self.weight / weight, other.weight / weight, other.mean - self.mean
+        variance = ours * self.variance + theirs * other.variance + ours * theirs * shift**2
+        return Scores(weight, self.mean + theirs * shift, variance)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Totals of some rows under one model. Tallies add up."""
+
+    scores: Scores  # of the possible rows
     weight: float
     lines: int
-    impossible: int
-    dropped: int
-    gaps: Array  # cells in each column
+    impossible: int  # lines
+    dropped: int  # lines
+    n_missing: Array  # (columns,): cells
+    missingness: Missingness
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
     def of(cls, model: Fitted, table: Table) -> "Tally":
         scorer = Scorer(model, table)
-        scores, weights = scorer.log_densities(), table.row_weights()
-        whole = mass = float(len(table) if weights is None else weights.sum())
+        scores, weights, n_missing = scorer.log_densities(), table.row_weights(), scorer.gaps
+        weight = float(len(table) if weights is None else weights.sum())
+        if n_missing.any():
+            parts = model.family.parts(table.rows())
+            masks = model.family.by_column([factor.gaps_in(x).T for factor, x in parts])
+            missingness = Missingness.of(masks, np.ones(len(table)) if weights is None else weights)
+        else:
+            missingness = Missingness.of(np.zeros((1, len(n_missing)), bool), np.array([weight]))
         if not (possible := scores > -np.inf).all():
             scores, weights = scores[possible], None if weights is None else weights[possible]
-            mass = float(len(scores) if weights is None else weights.sum())
-        mean = np.average(scores, weights=weights) if mass else 0.0
-        variance = np.average(np.square(scores - mean), weights=weights) if mass else 0.0
-        moments = Moments(np.array([mass]), *np.array([mass, mean, variance])[:, None, None])
-        return cls(moments, whole, len(table), len(table) - len(scores), table.dropped, scorer.gaps)
+        return cls(
+            scores=Scores.of(scores, weights),
+            weight=weight,
+            lines=len(table),
+            impossible=len(table) - len(scores),
+            dropped=table.dropped,
+            n_missing=n_missing,
+            missingness=missingness,
+        )
+
+    @property
+    def loglik(self) -> float:
+        """The mean log-density of all the rows."""
+        return -np.inf if self.impossible else float(self.scores.mean)
 
     @np.errstate(over="ignore", invalid="ignore")
     def __add__(self, other: "Tally") -> "Tally":
@@ -57,6 +99,8 @@ class Tally:
 
 @dataclass(frozen=True)
 class Tallied:
+    """One table under every model."""
+
     name: str
     tallies: list[Tally]  # one for each model
     own: list[bool]  # whether the table is one of that model's shards
@@ -89,6 +133,7 @@ def tally_source(
 
 
 def _readings(selections: Sequence[Selection], once: bool) -> dict[Selection, list[int]]:
+    """Group the models that one reading of the table can serve. A pipe is read only `once`."""
     members = defaultdict(list)
     for index, selection in enumerate(selections):
         members[selection].append(index)
@@ -113,6 +158,7 @@ def _in_order(table: Table, columns: tuple[str, ...]) -> Table:
 
 
 def _batches(blocks: Iterable[Table]) -> Iterator[Table]:
+    """Join consecutive blocks into tables of about `BATCH_CELLS` cells."""
     batch, cells = [], 0
     for block in blocks:
         batch.append(block)

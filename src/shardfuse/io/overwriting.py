@@ -19,6 +19,7 @@ from shardfuse.io.models.fields import read_value
 from shardfuse.io.models.format import FORMAT
 from shardfuse.io.models.shard_list import read_shards
 from shardfuse.io.output import PathName, check_writable, file_to_replace, write_errors
+from shardfuse.io.tables.options import ReadOptions
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.provenance import OWN_METHODS
 from shardfuse.mixture.shard import Shard
@@ -86,6 +87,7 @@ def guard_table(
     *,
     among_others: bool = False,
     shards: Sequence[Shard] = (),
+    reading: ReadOptions | None = None,
 ) -> None:
     """Refuse to write a table to `path`, unless what is there could be an earlier run's output.
 
@@ -97,7 +99,7 @@ def guard_table(
         return
     if Path(os.path.realpath(path)).name in {shard.name for shard in shards}:
         raise _refusal(path, "has the name of one of the model's shards")
-    found, wanted = _column_names(path), set(map(column_key, columns))
+    found, wanted = _column_names(path, reading or ReadOptions()), set(map(column_key, columns))
     unnamed = found == {str(index) for index in range(len(columns))}  # as in an NPY file
     if not (wanted <= found if among_others else wanted == found or unnamed):
         raise _refusal(path, "holds other columns than this command writes")
@@ -179,13 +181,12 @@ def _inspect_json(path: Path) -> _Existing:
     return _Existing(kind, record.get("method", "written"), read_shards(first))
 
 
-def _column_names(path: PathName) -> set[str]:
+def _column_names(path: PathName, reading: ReadOptions) -> set[str]:
     """Return the keys of a table's columns, or none if it cannot be read."""
     from shardfuse.io.tables.opening import open_source
-    from shardfuse.io.tables.options import ReadOptions
 
     try:
-        with warnings.catch_warnings(action="ignore"), open_source(path, ReadOptions()) as source:
+        with warnings.catch_warnings(action="ignore"), open_source(path, reading) as source:
             return set(map(column_key, source.names))
     except ShardfuseError:
         return set()
