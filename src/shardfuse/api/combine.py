@@ -23,6 +23,8 @@ Models = Iterable[Model | PathName] | Model | PathName
 
 @dataclass(frozen=True)
 class Combined:
+    """A combined model, and what became of each input."""
+
     model: Model
     used: list[str]  # the inputs' names
     skipped: list[str]
@@ -61,15 +63,18 @@ def combine_all(inputs: list[Input], options: CombineOptions) -> Combined:
 
 
 def combine_into(
-    output: PathName, models: Models, options: CombineOptions, chosen: bool = True
+    output: PathName, models: Models, options: CombineOptions, named: bool = True
 ) -> Combined:
-    """Combine and write. With `update`, jobs on one output take turns, and none loses a shard."""
+    """Combine and write. With `update`, jobs on one output take turns, and none loses a shard.
+
+    `named` says that the user chose the output, and did not leave it to a default.
+    """
     if options.update and os.fspath(output) == "-":
         raise UsageError("--update needs a file to add to; name one with -o")
     if options.update:  # the output is kept whole, or else it cannot be read and is refused
         check_writable(output)
     else:
-        guard_model(output, named=chosen)
+        guard_model(output, named=named)
     inputs = list(_counted(read_inputs(models, output)))
     with locked(output) if options.update else nullcontext():
         if options.update:  # read it under the lock, as another job may have just added to it

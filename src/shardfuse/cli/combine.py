@@ -69,7 +69,7 @@ def command(
     default = "-" if "-" in models else "combined.model"
     target = default if output is None else output
     with console.working("Combining", streams=target == "-"):
-        combined = combine_into(target, models, settings, chosen=output is not None)
+        combined = combine_into(target, models, settings, named=output is not None)
     if console.watched():
         _summarize(target, combined)
 

@@ -70,16 +70,16 @@ def command(
 
 
 def _sort_out(paths: list[str]) -> tuple[list[str], list[str]]:
+    """Return the paths of the models, and those of the tables."""
     from shardfuse.io.models.documents import SUFFIXES
-    from shardfuse.io.models.sniffing import starts_like_model
+    from shardfuse.io.models.sniffing import looks_like_model
+    from shardfuse.io.parquet_folders import holds_parquet
     from shardfuse.parallel.workers import is_stream
 
     def is_model(path: str) -> bool:
-        if Path(path).suffix.lower() in SUFFIXES:
-            return True
         if is_stream(path):  # looking would use it up
-            return path == paths[0]
-        return Path(path).is_dir() or starts_like_model(path)
+            return path == paths[0] or Path(path).suffix.lower() in SUFFIXES
+        return not holds_parquet(path) if Path(path).is_dir() else looks_like_model(path)
 
     models = [path for path in paths if is_model(path)] or paths[:1]
     known = set(models)

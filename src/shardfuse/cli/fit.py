@@ -1,7 +1,7 @@
 """shardfuse fit"""
 
 import os
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
@@ -39,11 +39,13 @@ def command(
 
     check_stdin_once([*shards, fitting["init"] or ""])
     fitter = Fitter.of(**fitting, reading=reading)
-    folder, targets = plan_models(shards, output)
+    folders, targets = plan_models(shards, output)
     protect_inputs(targets.values(), shards)
-    with folder_made(folder), console.working("Fitting", streams="-" in targets.values()):
-        chosen = output is not None and folder is None
-        lines = _fit_and_save(fitter, _writable(targets, chosen, scheduler), scheduler)
+    with ExitStack() as stack, console.working("Fitting", streams="-" in targets.values()):
+        for folder in folders:
+            stack.enter_context(folder_made(folder))
+        named = output is not None and not folders
+        lines = _fit_and_save(fitter, _writable(targets, named, scheduler), scheduler)
     shown = lines if console.verbose() else lines[:MOST_LINES]
     for line in shown:
         console.note(line)
@@ -53,7 +55,8 @@ def command(
         raise Exit(1)
 
 
-def _writable(targets: dict[str, str], chosen: bool, scheduler: str | None) -> dict[str, str]:
+def _writable(targets: dict[str, str], named: bool, scheduler: str | None) -> dict[str, str]:
+    """Return the shards whose models may be written, and report the others."""
     from shardfuse.io.overwriting import guard_model
 
     usable = {}
@@ -62,7 +65,7 @@ def _writable(targets: dict[str, str], chosen: bool, scheduler: str | None) -> d
             # A missing shard, as from a glob that matched nothing, is the fault to report.
             if scheduler is None and shard != "-" and not os.path.lexists(shard):
                 raise ShardfuseError(f"cannot read {shard}: no such file; check the path")
-            guard_model(target, named=chosen)
+            guard_model(target, named=named)
             usable[shard] = target
         except ShardfuseError as error:
             console.error(str(error))

@@ -1,4 +1,4 @@
-"""Output that is either whole or untouched."""
+"""Atomic writes: an output file is either replaced whole or left untouched."""
 
 import errno
 import io
@@ -44,7 +44,7 @@ def _descriptor(path: PathName) -> int | None:
 
 
 def file_to_replace(path: PathName) -> Path | None:
-    """The regular file behind any links, or None for a stream."""
+    """Return the regular file behind any links, or None for a stream."""
     if os.fspath(path) == "-" or _descriptor(path) is not None:
         return None
     with suppress(FileNotFoundError):
@@ -72,26 +72,23 @@ def _draft_of(target: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _copy_mode(target: Path, draft: Path) -> None:
+def _copy_mode(target: Path, draft: Path, also: int = 0) -> None:
     with suppress(FileNotFoundError):
-        draft.chmod(stat.S_IMODE(target.stat().st_mode))
+        draft.chmod(stat.S_IMODE(target.stat().st_mode) | also)
 
 
 def publish(draft: Path, target: Path) -> None:
     """Put a finished file in the place of `target`, durably."""
-    _sync(draft)
+    with draft.open("r+b") as file:  # on Windows, fsync needs a file that is open for writing
+        os.fsync(file.fileno())
     _copy_mode(target, draft)
     draft.replace(target)
-    with suppress(OSError):  # not every file system can sync a folder
-        _sync(target.parent)
+    with suppress(OSError):  # Windows and some file systems cannot sync a folder
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 @contextmanager
@@ -101,7 +98,8 @@ def atomic_write(path: PathName) -> Iterator[BinaryIO]:
         if (target := file_to_replace(path)) is not None:
             with _draft_of(target) as draft:
                 with draft.open("xb") as file:
-                    _copy_mode(target, draft)  # a private file is private while it is written
+                    # A private file is private while it is written.
+                    _copy_mode(target, draft, also=stat.S_IRUSR | stat.S_IWUSR)
                     yield file
                 publish(draft, target)
         elif os.fspath(path) == "-" and not isinstance(sys.stdout.buffer, io.RawIOBase):

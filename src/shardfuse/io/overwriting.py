@@ -18,6 +18,7 @@ from shardfuse.io.models.documents import SUFFIXES, read_documents
 from shardfuse.io.models.fields import read_value
 from shardfuse.io.models.format import FORMAT
 from shardfuse.io.models.shard_list import read_shards
+from shardfuse.io.models.sniffing import HEAD_BYTES, MODEL_KEY
 from shardfuse.io.output import PathName, check_writable, file_to_replace, write_errors
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.mixture.fitted import Fitted
@@ -25,11 +26,9 @@ from shardfuse.mixture.provenance import OWN_METHODS
 from shardfuse.mixture.shard import Shard
 from shardfuse.table import column_key
 
-_HEAD_BYTES = 2**16
 _PICTURE = re.compile(rb"\x89PNG|%PDF|<\?xml|<svg")
 # Tables that need not hold a line break: a JSON array, Parquet, NPY, gzip, bzip2, xz and zstd.
 _TABLE = re.compile(rb"\[|PAR1|\x93NUMPY|\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd")
-_MODEL_KEY = re.compile(rb'"format"\s*:\s*"%s"' % FORMAT.encode())
 
 # "other" is a single line of text or a single JSON object, which cannot be a table.
 Kind = Literal["nothing", "model", "models", "history", "picture", "table", "other"]
@@ -155,7 +154,7 @@ def _inspect(path: PathName) -> _Existing:
         if (target := file_to_replace(path)) is None or not target.exists():
             return _Existing("nothing")
         with target.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
+            head = file.read(HEAD_BYTES)
         if not head.strip():
             return _Existing("nothing")
         if _PICTURE.match(head):
@@ -163,10 +162,10 @@ def _inspect(path: PathName) -> _Existing:
         try:
             return _inspect_json(target)
         except ShardfuseError:
-            if _MODEL_KEY.search(head):  # damaged, so only a history could be worth mending
+            if MODEL_KEY.search(head):  # damaged, so only a history could be worth mending
                 updated = re.search(rb'"updated"\s*:\s*true', target.read_bytes())
                 return _Existing("history" if updated else "model")
-    one_line = len(head) < _HEAD_BYTES and len(head.strip().splitlines()) == 1
+    one_line = len(head) < HEAD_BYTES and len(head.strip().splitlines()) == 1
     return _Existing("other" if one_line and not _TABLE.match(head) else "table")
 
 

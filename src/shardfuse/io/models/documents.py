@@ -20,27 +20,32 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 def read_documents(path: PathName) -> Iterator[Any]:
+    """Yield each document; `-` is stdin.
+
+    orjson reads one-line documents several times as fast as the standard library, but only the
+    latter can find where a document of many lines ends.
+    """
     with nullcontext(sys.stdin.buffer) if os.fspath(path) == "-" else Path(path).open("rb") as file:
         if os.fspath(path) != "-":
-            _check_size(os.fstat(file.fileno()).st_size)
+            check_size(os.fstat(file.fileno()).st_size)
         while start := file.read(1):
             if start.isspace():
                 continue
             if start not in b"{\xef\xfe\xff":  # a brace or a byte order mark
                 raise ShardfuseError("not a shardfuse model; `shardfuse fit` makes one from data")
             content = start + file.readline(MAX_MODEL_BYTES)
-            _check_size(len(content))
+            check_size(len(content))
             try:
                 yield orjson.loads(content)
             except orjson.JSONDecodeError:
                 whole = bytearray(content)
                 while piece := file.read(2**20):
                     whole += piece
-                    _check_size(len(whole))
+                    check_size(len(whole))
                 yield from _free_form(whole)
 
 
-def _check_size(size: int) -> None:
+def check_size(size: int) -> None:
     if size > MAX_MODEL_BYTES:
         raise ShardfuseError(
             f"past the limit of {MAX_MODEL_BYTES:,} bytes for a model file; give many models as "

@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 
 from shardfuse.errors import ShardfuseError
-from shardfuse.io.models.documents import SUFFIXES, read_documents
+from shardfuse.io.models.documents import SUFFIXES, check_size, read_documents
 from shardfuse.io.models.format import from_document, to_document
 from shardfuse.io.output import PathName, atomic_write
 from shardfuse.io.overwriting import guard_model
@@ -16,14 +16,25 @@ from shardfuse.mixture.fitted import Fitted
 
 def write_model(model: Fitted, path: PathName, start: PathName | None = None) -> None:
     """Write a model atomically. `start` is the file that it was refined from, if that is known."""
+    content = model_bytes(model)
     guard_model(path, model, start=start)
     with atomic_write(path) as file:
-        file.write(model_bytes(model))
+        file.write(content)
 
 
 def model_bytes(model: Fitted) -> bytes:
+    """Return a model's file, after reading it back: what `load` would refuse is never written."""
     options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
-    return orjson.dumps(to_document(model), option=options)
+    try:
+        content = orjson.dumps(to_document(model), option=options)
+        check_size(len(content))
+        from_document(orjson.loads(content), None)
+    except (ShardfuseError, orjson.JSONEncodeError) as error:
+        raise ShardfuseError(
+            f"the model was not written, as it could not be loaded again ({error}); look for "
+            "extreme values or weights in the data"
+        ) from None
+    return content
 
 
 def model_paths(path: PathName) -> list[str]:
@@ -56,6 +67,7 @@ def read_models(path: PathName) -> Iterator[tuple[str, Fitted]]:
 
 
 def read_model(path: PathName) -> Fitted:
+    """Return the only model in a file."""
     models = read_models(path)
     name, model = next(models)
     if next(models, None) is not None:
@@ -64,5 +76,7 @@ def read_model(path: PathName) -> Fitted:
 
 
 def shard_name(path: str) -> str | None:
-    """A file's name without its folders, as valid text. A pipe or an array has none."""
-    return os.fsencode(Path(path).name).decode(errors="replace") if Path(path).is_file() else None
+    """Return a file's or folder's own name, as valid text. A pipe or an array has none."""
+    if not (os.path.isfile(path) or os.path.isdir(path)):  # noqa: PTH112, PTH113
+        return None
+    return os.fsencode(Path(os.path.abspath(path)).name).decode(errors="replace")  # noqa: PTH100
