@@ -93,16 +93,16 @@ def other_commands(settings):
         pyarrow.table(dict(zip("abcdefghij", rows.T, strict=True))), folder / "rows.csv"
     )
     model = shardfuse.fit(pd.DataFrame(rows, columns=list("abcdefghij")), components=10)
-    model.save(folder / "rows.json")
+    model.save(folder / "frame.json")
     theirs = model.to_sklearn()
     del theirs.feature_names_in_
     (folder / "theirs.pickle").write_bytes(pickle.dumps(theirs))
     for name, words, script in (
-        ("score, CSV to CSV", ("score", "rows.json", "rows.csv"), SCORE),
-        ("sample to CSV", ("sample", "rows.json", "-n", 10**6), SAMPLE),
+        ("score, CSV to CSV", ("score", "frame.json", "rows.csv"), SCORE),
+        ("sample to CSV", ("sample", "frame.json", "-n", 10**6), SAMPLE),
     ):
         ours, peer = side_by_side(
-            command(*words, "-o", "out.csv"), command("-c", script), repeats=2
+            command(*words, "-o", f"{words[0]}.csv"), command("-c", script), repeats=2
         )
         row(f"{name}, 1,000,000 x 10", ours, peer, peer / ours)
     path = folder / "rows.csv"
@@ -118,7 +118,7 @@ def every_format(settings):
     commands = {
         "fit": ("fit", "{}", "-k", 5, "-o", "m.json"),
         "eval": ("eval", "m.json", "{}"),
-        "score": ("score", "m.json", "{}", "-o", "out.csv"),
+        "score": ("score", "m.json", "{}", "-o", "scores.csv"),
         "refine": ("refine", "m.json", "{}"),
         "split": ("split", "{}", "--shards", 4, "-o", "parts-{}"),
         "plot": ("plot", "m.json", "--data", "{}", "-o", "out.png"),
@@ -138,6 +138,7 @@ def every_format(settings):
         }
         for suffix, write in writers.items():
             write(folder / (name := f"rows{count}.{suffix}"))
+            (folder / "m.json").unlink(missing_ok=True)  # it is the previous table's model
             times = []
             for words in commands.values():
                 words = [str(word).format(name) for word in words]
@@ -155,6 +156,6 @@ def every_format(settings):
         "show m.json",
         "combine models",
         "diff models",
-        *(f"sample m.json -n {count} -o out.{suffix}" for suffix in ("npy", "parquet", "csv")),
+        *(f"sample m.json -n {count} -o drawn.{suffix}" for suffix in ("npy", "parquet", "csv")),
     ):
         row(f"`{line}`", *side_by_side(partial(run, folder, *line.split())))

@@ -35,9 +35,8 @@ Kind = Literal["nothing", "model", "models", "history", "picture", "table", "oth
 _DESCRIPTIONS: dict[Kind, str] = {
     "model": "is a model",
     "models": "holds several models",
-    "history": "was built by --update, and its history may exist nowhere else",
     "picture": "is a picture",
-    "table": "exists and is not a shardfuse model",
+    "table": "exists and may be a table",
     "other": "exists and is not a shardfuse model",
 }
 
@@ -110,8 +109,14 @@ def guard_picture(path: PathName) -> None:
 
 
 def _require(path: PathName, old: _Existing, *kinds: Kind) -> None:
-    if old.kind not in ("nothing", *kinds):
-        raise _refusal(path, _DESCRIPTIONS[old.kind])
+    if old.kind in ("nothing", *kinds):
+        return
+    if old.kind == "history":
+        raise ShardfuseError(
+            f"{path} was built by --update, and its history may exist nowhere else; add to it "
+            "with combine --update, or choose another output"
+        )
+    raise _refusal(path, _DESCRIPTIONS[old.kind])
 
 
 def _refusal(path: PathName, reason: str) -> ShardfuseError:
