@@ -3,7 +3,7 @@ import pytest
 
 import shardfuse
 from shardfuse import ShardfuseError, curved_family
-from shardfuse.families.base import complete_moments
+from shardfuse.statistics.moments import DiagonalMoments
 from shardfuse.theory import curvature, fisher_information, predict, rows_lost
 
 ELLIPSE, DIAGONAL = "ellipse:a=1,b=5", "gaussian:covariance=diag"
@@ -87,7 +87,7 @@ def test_predictions_for_a_vector_match_a_simulation():
 
     def fit(means):
         means = means.reshape(-1, 3)
-        moments = complete_moments(np.ones(len(means)), 3, means, np.ones_like(means))
+        moments = DiagonalMoments.complete(np.ones(len(means)), 3, means, np.ones_like(means))
         return family.climb(moments, np.tile(theta, (len(means), 1, 1))).reshape(-1, trials, 2)
 
     noise = np.random.default_rng(0).normal(size=(shards, trials, 3))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from shardfuse.families.base import complete_moments
 from shardfuse.families.registry import parse_family
+from shardfuse.statistics.moments import DiagonalMoments
 from shardfuse.table import Array
 
 SHARDS = 10
@@ -22,7 +22,7 @@ def estimates(spec: str, mean: Array, rows: int, trials: int) -> dict[str, Array
 
     def fit(means: Array) -> Array:
         means = means.reshape(-1, 2)
-        moments = complete_moments(np.ones(len(means)), 2, means, np.ones_like(means))
+        moments = DiagonalMoments.complete(np.ones(len(means)), 2, means, np.ones_like(means))
         return family.estimate(moments)["theta"]
 
     noise = np.random.default_rng(rows).standard_normal((SHARDS, (trials + 1) // 2, 2))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shardfuse.api.combine import combine as combine
     from shardfuse.api.compare import compare as compare
+    from shardfuse.api.curved import curved_family as curved_family
     from shardfuse.api.describe import describe as describe
     from shardfuse.api.diff import diff as diff
     from shardfuse.api.evaluate import evaluate as evaluate
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from shardfuse.errors import CheckFailed as CheckFailed
     from shardfuse.errors import ShardfuseError as ShardfuseError
     from shardfuse.errors import ShardfuseWarning as ShardfuseWarning
-    from shardfuse.families.registry import curved_family as curved_family
     from shardfuse.io.tables.options import ReadOptions as ReadOptions
 
 # Loaded on first use, so that `shardfuse --help` imports no numerical library.
@@ -33,7 +33,7 @@ _HOMES = {
     "ShardfuseWarning": "errors",
     "combine": "api.combine",
     "compare": "api.compare",
-    "curved_family": "families.registry",
+    "curved_family": "api.curved",
     "describe": "api.describe",
     "diff": "api.diff",
     "evaluate": "api.evaluate",

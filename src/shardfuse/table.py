@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,18 +19,33 @@ def column_key(name: str) -> str:
 
 
 def label_codes(column: Array) -> Array:
-    """Return a labelled column as indices, with -1 for a gap."""
+    """Return a labelled column as indices, with -1 for a missing value."""
     return np.fmax(column, -1).astype(np.intp)
 
 
-def gap_patterns(gaps: Array) -> tuple[Array, Array]:
+def missing_patterns(missing: Array) -> tuple[Array, Array]:
     """Return the distinct rows of a (rows, columns) mask, packed, and each row's index in them."""
-    packed = np.ascontiguousarray(np.packbits(gaps, axis=1))
+    packed = np.ascontiguousarray(np.packbits(missing, axis=1))
     return np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)
 
 
 def _row_number(index: int) -> str:
     return f"row {index + 1}"
+
+
+class _Skipping:
+    """A read-only view of an array without some of its rows."""
+
+    def __init__(self, source: Array, skipped: Array) -> None:
+        self.source, self.kept_before = source, skipped - np.arange(len(skipped))
+        self.shape = (len(source) - len(skipped), source.shape[1])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: slice | Array) -> Array:
+        rows = np.arange(*index.indices(len(self))) if isinstance(index, slice) else index
+        return self.source[rows + self.kept_before.searchsorted(rows, side="right")]
 
 
 @dataclass(frozen=True)
@@ -48,12 +63,12 @@ class Selection:
     # is matched by name if `columns` are 0, 1, ..., and otherwise by position. 0 refuses it.
     unnamed_width: int | None = None
     na_values: tuple[str, ...] = ()  # that a model remembers, beside those of `ReadOptions`
-    keep: tuple[str, ...] = ()  # passed through as text, in `Table.kept`
+    keep: tuple[str, ...] = ()  # passed through in their own types, in `Table.kept`
 
 
 @dataclass(frozen=True)
 class Table:
-    """A whole shard, or one block of a stream. NaN is a gap; a label is its index in `labels`."""
+    """A whole shard, or one block of a stream. NaN is missing; a label is its index."""
 
     name: str  # as messages should show it
     columns: tuple[str, ...]
@@ -64,7 +79,8 @@ class Table:
     unnamed_width: int | None = None  # width of the input, if it had no column names
     locate: Callable[[int], str] = _row_number  # row index -> "line 7"
     dropped: int = 0  # rows left out by missing="drop"
-    kept: Any = None  # a pyarrow.Table of strings, when `Selection.keep` asks for one
+    subjects: Array | None = None  # (rows,): a number for each person, where rows are not people
+    kept: Any = None  # a pyarrow.Table, when `Selection.keep` asks for one
 
     def __len__(self) -> int:
         return len(self.source)
@@ -85,8 +101,23 @@ class Table:
     def take(self, index: slice | Array) -> "Table":
         """Return the chosen rows as a table in memory."""
         return Table(
-            self.name, self.columns, self.rows(index), None, self.row_weights(index), self.labels
+            self.name,
+            self.columns,
+            self.rows(index),
+            weights=self.row_weights(index),
+            labels=self.labels,
+            unnamed_width=self.unnamed_width,
+            subjects=None if self.subjects is None else self.subjects[index],
         )
+
+    def without(self, rows: Array) -> "Table":
+        """Return the table less these few rows, given in order. The others are not copied."""
+        weights, subjects = (
+            None if values is None else np.delete(values, rows)
+            for values in (self.weights, self.subjects)
+        )
+        source = cast(Array, _Skipping(self.source, rows))
+        return replace(self, source=source, weights=weights, subjects=subjects, locate=_row_number)
 
     def through(self, change: Callable[[Array], Array], **fields: Any) -> "Table":
         """Return a table whose rows pass through `change` as they are read."""

@@ -15,9 +15,9 @@ from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
 from shardfuse.families.curved.base import Curved
 from shardfuse.families.curved.geometry import Chart
-from shardfuse.families.gaussian.covariance import outer
 from shardfuse.families.registry import parse_family
 from shardfuse.mixture.fitted import Fitted
+from shardfuse.statistics.linalg import outer
 from shardfuse.table import Array
 
 
@@ -62,8 +62,10 @@ def predict(
     forms = [part.forms(method) for part in _parts(family, theta)]
     bias = (shards - 1) * np.concatenate([np.einsum("iaa->i", form) for form in forms])
     bias = bias if method == "linear" else np.zeros_like(bias)  # zero but for rounding
-    spread = 2 * (shards - 1) * _joined([np.einsum("iab,jab->ij", form, form) for form in forms])
-    return Prediction(bias / rows, (spread + np.outer(bias, bias)) / rows**2)
+    covariance = (
+        2 * (shards - 1) * _joined([np.einsum("iab,jab->ij", form, form) for form in forms])
+    )
+    return Prediction(bias / rows, (covariance + np.outer(bias, bias)) / rows**2)
 
 
 def rows_lost(model: Fitted) -> float | None:
@@ -115,22 +117,22 @@ class _Part:
         return np.linalg.inv(self.information / unit) / unit
 
     @cached_property
-    def bend(self) -> Array:
+    def hessian(self) -> Array:
         return self.derivative(self.chart.natural, 2)  # (q, q, m)
 
     @cached_property
-    def normal_bend(self) -> Array:
-        return self.bend - self.bend @ self.tangent.T @ self.inverse @ self.tangent
+    def normal_hessian(self) -> Array:
+        return self.hessian - self.hessian @ self.tangent.T @ self.inverse @ self.tangent
 
     @property
     def curvature_squared(self) -> float:
-        turned = np.tensordot(self.inverse, self.normal_bend, 1)
+        turned = np.tensordot(self.inverse, self.normal_hessian, 1)
         return max(0.0, float(np.einsum("ija,jia->", turned, turned)))
 
     def forms(self, method: str) -> Array:
         """Return I^-1 G for `kl` and I^-1 L for `linear`, as (q, m, m), in theta's own units."""
         score = self.inverse @ self.tangent
-        forms = score.T @ (self.normal_bend if method == "kl" else self.bend)
+        forms = score.T @ (self.normal_hessian if method == "kl" else self.hessian)
         if method == "linear":
             forms += score.T @ self.derivative(self.chart.loglik, 3) @ score / 2
         inverse = self.chart.steps[:, None] * self.inverse

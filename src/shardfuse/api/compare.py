@@ -31,6 +31,7 @@ from shardfuse.mixture.mixture import Size
 from shardfuse.mixture.provenance import Input
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.parallel.workers import is_stream
+from shardfuse.privacy.gate import release
 from shardfuse.progress import report, watching
 from shardfuse.table import Table
 
@@ -80,9 +81,11 @@ def compare(
 
         report("Fitting all rows", 0)
         start = fitter.init and with_labels(fitter.init, [train.labels])
-        product = start.family if start else replace(common, step=np.zeros_like(common.step))
+        product = (
+            start.family if start else replace(common, resolution=np.zeros_like(common.resolution))
+        )
         central, seconds = _timed(
-            lambda: fit_table(train, product, replace(fitter.options, init=start))
+            lambda: release(fit_table(train, product, replace(fitter.options, init=start)))
         )
         numbers = train.source.size + (0 if train.weights is None else len(train))
         trials = [

@@ -1,25 +1,27 @@
 """What a model holds, as plain values."""
 
+from itertools import compress
 from typing import Any
 
 from shardfuse.api.loading import as_model
 from shardfuse.api.model import Model
 from shardfuse.io.output import PathName
+from shardfuse.table import Array
 
 
 def describe(model: Model | PathName) -> dict[str, Any]:
-    """Return what `shardfuse show --json` prints. A column that was never seen has None."""
+    """Return what `shardfuse show --json` prints. What a component never saw is None."""
     model = as_model(model)
     family, record, labels = model.family, model.record, model.family.labels
-    empty = {name for name, unseen in zip(model.columns, model.unseen(), strict=True) if unseen}
 
-    def by_column(values: list[float], labelled: bool = False) -> dict[str, Any]:
+    def by_column(values: list[float], unknown: Array, labelled: bool = False) -> dict[str, Any]:
         shown: dict[str, Any] = dict(zip(model.columns, values, strict=True))
         if labelled:
             shown |= {name: labels[name][int(shown[name])] for name in labels}
-        return shown | dict.fromkeys(empty)
+        return shown | dict.fromkeys(compress(model.columns, unknown))
 
-    centres, spreads = (part.tolist() for part in family.describe(model.parameters))
+    centres, spreads = (part.tolist() for part in family.describe(model.empirical().parameters))
+    components = zip(model.weights.tolist(), centres, spreads, model.unknown(), strict=True)
     specs = {name: factor.spec for factor in family.factors for name in factor.columns}
     return {
         "family": family.spec,
@@ -38,7 +40,11 @@ def describe(model: Model | PathName) -> dict[str, Any]:
             if not factor.full
         },
         "components": [
-            {"weight": weight, "centre": by_column(centre, True), "spread": by_column(spread)}
-            for weight, centre, spread in zip(model.weights.tolist(), centres, spreads, strict=True)
+            {
+                "weight": weight,
+                "centre": by_column(centre, unknown, labelled=True),
+                "spread": by_column(spread, unknown),
+            }
+            for weight, centre, spread, unknown in components
         ],
     }

@@ -9,7 +9,7 @@ from shardfuse.api.combine import Models, read_inputs
 from shardfuse.diagnostics.leave_one_out import implied, mixed_others, pooled_others
 from shardfuse.diagnostics.marginals import draws, log_densities, marginal
 from shardfuse.errors import CheckFailed, UsageError
-from shardfuse.families.kernel import IMPOSSIBLE, components_of, side_by_side
+from shardfuse.families.kernel import IMPOSSIBLE, select_components, stack_parameters
 from shardfuse.io.tables.cells import listed
 from shardfuse.mixture.alignment import align
 from shardfuse.mixture.fitted import Fitted
@@ -84,7 +84,9 @@ def _collapsed(models: Sequence[Fitted], parts: Sequence[Statistics]) -> tuple[M
     ]
     rest = [family.estimate(others) for others in pooled_others(family, totals)]
     ones = np.ones(len(models))
-    return Mixture(family, ones, side_by_side(own)), Mixture(family, ones, side_by_side(rest))
+    return Mixture(family, ones, stack_parameters(own)), Mixture(
+        family, ones, stack_parameters(rest)
+    )
 
 
 def _paired(own: Mixture, rest: Mixture, columns: Sequence[str]) -> Array | None:
@@ -102,7 +104,7 @@ def _exact(own: Mixture, rest: Mixture, shared: Array) -> Array:
     for pattern in np.unique(shared, axis=0):
         some = (shared == pattern).all(1)
         first, second = (
-            Mixture(m.family, m.weights[some], components_of(m.parameters, some))
+            Mixture(m.family, m.weights[some], select_components(m.parameters, some))
             for m in (own, rest)
         )
         nats = _paired(first, second, np.array(own.columns, dtype=object)[pattern].tolist())

@@ -6,17 +6,19 @@ from typing import Any
 
 from shardfuse.api.loading import as_model
 from shardfuse.api.model import BY_CONTENT, Model
+from shardfuse.api.remembered import selection_as_fitted
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
 from shardfuse.families.registry import build_product, parse_family
 from shardfuse.fitting.fit import FitOptions, fit_table
 from shardfuse.io.fingerprint import identify
 from shardfuse.io.output import PathName
-from shardfuse.io.shards import read_shard, selection_for, with_reading
+from shardfuse.io.shards import read_shard, with_reading
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.mixture.alignment import with_labels
 from shardfuse.mixture.mixture import Size
 from shardfuse.parallel.threads import in_background, limit_cores
+from shardfuse.privacy.gate import release
 from shardfuse.table import Missing, Selection, column_key
 
 Names = str | int | Sequence[str | int]
@@ -54,7 +56,7 @@ class Fitter:
         columns: Names | None = None,
         exclude: Names | None = None,
         weight_column: str | int | None = None,
-        missing: Missing = "model",
+        missing: Missing | None = None,
         init: Model | PathName | None = None,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -72,12 +74,12 @@ class Fitter:
         chooses = family is None or str(family).lower().split(":")[0].strip() == "gmm"
         size = ("auto" if chooses else 1) if components is None else components
         options = FitOptions(size, None, max_iter, tol, restarts, seed, min_rows, detail)
-        weight = None if weight_column is None else str(weight_column)
         if init is not None:
             start = as_model(init)
             _check_init(start, default, components, family is not None, covariance)
             _check_init_columns(start, groups, names_of(columns), names_of(exclude))
-            return cls(selection_for(start, weight, missing), reading, default, (), options, start)
+            selection = selection_as_fitted(start, weight_column, missing)
+            return cls(selection, reading, default, (), options, start)
         named = [name for names, _ in groups for name in names]
         if len(set(map(column_key, named))) < len(named):
             raise UsageError("--as gives one column two families; name each column once")
@@ -87,8 +89,8 @@ class Fitter:
             numeric=tuple(name for names, f in groups if not f.labelled for name in names),
             labelled=tuple(name for names, f in groups if f.labelled for name in names),
             rest_labelled=default.labelled,
-            weight=weight,
-            missing=missing,
+            weight=None if weight_column in (None, "") else str(weight_column),
+            missing=missing or "model",
         )
         return cls(selection, reading, default, groups, options, None)
 
@@ -106,7 +108,7 @@ class Fitter:
                 start = with_labels(self.init, [table.labels])
                 family, options = start.family, replace(options, init=start)
             shard = in_background(lambda: identify(table, name))
-            fitted = fit_table(table, family, options)
+            fitted = release(fit_table(table, family, options))
             record = with_reading(fitted.record, self.selection, self.reading)
             if self.init is not None and record.slots:
                 record = replace(record, start=self.init.digest())

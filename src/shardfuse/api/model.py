@@ -43,7 +43,7 @@ class Model(Fitted):
         write_model(self, path)
 
     def logpdf(self, rows: Any, reading: ReadOptions = BY_CONTENT) -> Array:
-        """Return each row's log-density. Gaps are marginalised; an impossible row gets -inf."""
+        """Return each row's log-density over its observed cells; -inf if it is impossible."""
         with limit_cores():
             return self._scorer(rows, reading).log_densities()
 
@@ -74,9 +74,7 @@ class Model(Fitted):
         """Yield the rows of `sample` in bounded memory, with labels as their indices."""
         if n < 0 or seed < 0:
             raise UsageError("the number of rows and the seed must be at least 0")
-        for block in self.draw(n, np.random.default_rng(seed)):
-            block[:, self.unseen()] = np.nan
-            yield block
+        yield from self.empirical().draw(n, np.random.default_rng(seed), self.unknown())
 
     def to_sklearn(self) -> Any:
         """Return the equal `sklearn.mixture.GaussianMixture`."""

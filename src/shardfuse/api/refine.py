@@ -8,16 +8,19 @@ from typing import Any
 
 from shardfuse.api.loading import as_model
 from shardfuse.api.model import BY_CONTENT, Model
-from shardfuse.engine.dataset import CACHE_BYTES, Step, Sweep
-from shardfuse.engine.em import Schedule, em
+from shardfuse.api.remembered import selection_as_fitted
+from shardfuse.engine.chunks import CACHE_BYTES
+from shardfuse.engine.dataset import Dataset
+from shardfuse.engine.e_step import Expectation, e_step
+from shardfuse.engine.em import Schedule, em, learning_unknown
 from shardfuse.errors import ShardfuseError, UsageError, warn
-from shardfuse.families.product import Product
-from shardfuse.fitting.fit import open_rows
+from shardfuse.fitting.preparation import prepare, without_wild_rows
 from shardfuse.io.fingerprint import identify
 from shardfuse.io.output import PathName
-from shardfuse.io.shards import read_shard, selection_for
+from shardfuse.io.shards import read_shard, with_reading
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.mixture.alignment import with_labels
+from shardfuse.mixture.estimation import estimate, regularise, storable
 from shardfuse.mixture.fitted import Record
 from shardfuse.mixture.mixture import Mixture
 from shardfuse.mixture.provenance import refuse_duplicates
@@ -25,6 +28,7 @@ from shardfuse.mixture.shard import Shard
 from shardfuse.parallel.scheduler import open_workers
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.parallel.workers import Workers
+from shardfuse.privacy.gate import suppress
 from shardfuse.table import Array, Missing, Selection
 
 
@@ -38,10 +42,10 @@ class _Facts:
 
 
 @dataclass(frozen=True)
-class _Opening:
+class _Preparation:
     """How every shard is to be made ready for passes."""
 
-    family: Product
+    start: Mixture
     min_rows: int
     cache_bytes: int
 
@@ -52,47 +56,49 @@ class _Site:
     def __init__(self, selection: Selection, reading: ReadOptions, source: Any) -> None:
         self.table = read_shard(source, selection, reading)
         self.shard = identify(self.table)
-        self._rows: Sweep | None = None
+        self._data: Dataset | None = None
 
     def facts(self) -> _Facts:
         return _Facts(self.table.name, self.shard, self.table.labels)
 
-    def rows(self, opening: _Opening) -> Sweep:
-        if self._rows is None:
-            self._rows = open_rows(self.table, opening.family, opening.min_rows)
-            self._rows.cache_bytes = opening.cache_bytes
-        return self._rows
+    def dataset(self, how: _Preparation) -> Dataset:
+        if self._data is None:
+            data = prepare(self.table, how.start.family, how.min_rows)
+            if how.start.components > 1:
+                data = without_wild_rows(data, how.min_rows, how.start)
+            self._data = replace(data, cache_bytes=how.cache_bytes)
+        return self._data
 
 
-def _extent(opening: _Opening, site: _Site) -> tuple[float, Array]:
-    rows = site.rows(opening)
-    return rows.weight, rows.family.step
+def _weight_and_resolution(how: _Preparation, site: _Site) -> tuple[float, Array]:
+    data = site.dataset(how)
+    return data.weight, data.family.resolution
 
 
-def _step(opening: _Opening, mixture: Mixture, site: _Site) -> tuple[Shard, Step]:
-    return site.shard, site.rows(opening).step(mixture)
+def _e_step(how: _Preparation, mixture: Mixture, site: _Site) -> tuple[Shard, Expectation]:
+    return site.shard, e_step(site.dataset(how), mixture)
 
 
 @dataclass(frozen=True)
-class _Shards:
-    """Takes EM steps on all shards as if they were one table."""
+class _DistributedEStep:
+    """Takes the E-step on all shards as if they were one table."""
 
     workers: Workers
     held: list[Any]
-    opening: _Opening
+    how: _Preparation
     shards: Sequence[Shard]
     weights: Sequence[float]
 
-    def step(self, mixture: Mixture, single: bool = False, again: bool = True) -> Step:
+    def __call__(self, mixture: Mixture, single: bool) -> Expectation:
         statistics, total = reduce(lambda a, b: tuple(map(add, a, b)), self._parts(mixture))
-        return Step(statistics, total / sum(self.weights))
+        return Expectation(statistics, total / sum(self.weights))
 
     def _parts(self, mixture: Mixture) -> Iterator[tuple[Any, ...]]:
-        answers = self.workers.ask(partial(_step, self.opening, mixture), self.held)
-        for (shard, step), first, weight in zip(answers, self.shards, self.weights, strict=True):
+        answers = self.workers.ask(partial(_e_step, self.how, mixture), self.held)
+        for (shard, result), first, weight in zip(answers, self.shards, self.weights, strict=True):
             if shard != first:  # it was read again, as its worker died
                 raise ShardfuseError(f"{first.name} changed during the run; run refine again")
-            yield step.statistics, step.loglik * weight
+            yield result.statistics, result.loglik * weight
 
 
 def refine(
@@ -101,29 +107,35 @@ def refine(
     rounds: int = 10,
     *,
     weight_column: str | int | None = None,
-    missing: Missing = "model",
+    missing: Missing | None = None,
     min_rows: int = 3,
     allow_duplicates: bool = False,
     reading: ReadOptions = BY_CONTENT,
     jobs: int | None = None,
     scheduler: str | None = None,
 ) -> Model:
-    """Take `rounds` EM steps from `model`, each equal to one on all the shards' rows together."""
+    """Take `rounds` EM steps from `model`, each equal to one on all the shards' rows together.
+
+    `weight_column` and `missing` default to those that the model was fitted with.
+    """
     if rounds < 1 or min_rows < 0 or not isinstance(shards, list | tuple) or not shards:
         raise UsageError("refine needs a list of shards, --rounds from 1 and --min-rows from 0")
     given = as_model(model)
-    selection = selection_for(given, None if weight_column is None else str(weight_column), missing)
+    selection = selection_as_fitted(given, weight_column, missing)
     with limit_cores(jobs), open_workers(scheduler) as workers:
         sites = workers.hold(partial(_Site, selection, reading), shards)
         facts = list(workers.ask(_Site.facts, sites))
         order = _distinct(facts, allow_duplicates)
         held, used = [sites[index] for index in order], tuple(facts[index].shard for index in order)
         start = with_labels(given, [facts[index].labels for index in order])
-        opening = _Opening(start.family, min_rows, 2 * CACHE_BYTES // len(order))
-        weights, steps = zip(*workers.ask(partial(_extent, opening), held), strict=True)
-        start = replace(start, family=replace(start.family.with_step(*steps), measured=True))
-        together = _Shards(workers, held, opening, used, weights)
-        run = em(together, start, Schedule(rounds, 0, min_rows, single=False))
+        plain = Mixture(start.family, start.weights, start.parameters)
+        how = _Preparation(plain, min_rows, 2 * CACHE_BYTES // len(order))
+        answers = workers.ask(partial(_weight_and_resolution, how), held)
+        weights, resolutions = zip(*answers, strict=True)
+        family = start.family.with_resolution(*resolutions)
+        start = replace(start, family=family)
+        step = learning_unknown(_DistributedEStep(workers, held, how, used, weights), start)
+        run = em(step, start, Schedule(rounds, 0, min_rows, single=False))
     if run.mixture.components < given.components:
         warn(f"{run.mixture.components} component(s) are left with --min-rows {min_rows} rows each")
     record = Record(
@@ -132,16 +144,14 @@ def refine(
         iterations=rounds,
         unnamed_width=given.record.unnamed_width,
     )
-    mixture = run.mixture
+    statistics = suppress(family, storable(family, run.statistics), min_rows)
+    # One component's estimate is regularised as in `fit`, but only where the MLE does not exist.
+    mixture = estimate(
+        family, regularise(family, statistics) if len(statistics) == 1 else statistics
+    )
+    record = with_reading(record, selection, reading)
     return Model(
-        mixture.family,
-        mixture.weights,
-        mixture.parameters,
-        sum(weights),
-        used,
-        run.statistics,
-        None,
-        record,
+        family, mixture.weights, mixture.parameters, sum(weights), used, statistics, None, record
     )
 
 

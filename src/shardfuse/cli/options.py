@@ -51,10 +51,9 @@ Exclude = Annotated[
 WeightColumn = Annotated[
     str | None, Option("--weight-column", metavar="W", help="The column of row weights.")
 ]
-Missing = Annotated[
-    Literal["model", "drop", "error"],
-    Option("--missing", help="Marginalise a gap, drop its row, or refuse the file."),
-]
+_MISSING = Option("--missing", help="Marginalise a missing cell, drop its row, or refuse the file.")
+Missing = Annotated[Literal["model", "drop", "error"], _MISSING]
+MissingAsFitted = Annotated[Literal["model", "drop", "error"] | None, _MISSING]
 Init = Annotated[str | None, Option("--init", metavar="MODEL", help="Start from this model.")]
 MaxIter = Annotated[int | None, Option("--max-iter", metavar="N", help="The most EM iterations.")]
 Tol = Annotated[
@@ -95,7 +94,7 @@ def fitting(
     columns: Columns = None,
     exclude: Exclude = None,
     weight_column: WeightColumn = None,
-    missing: Missing = "model",
+    missing: MissingAsFitted = None,
     init: Init = None,
     max_iter: MaxIter = None,
     tol: Tol = None,

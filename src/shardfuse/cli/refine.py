@@ -17,7 +17,7 @@ def command(
     output: options.Output = None,
     rounds: Annotated[int, Option("--rounds", metavar="N", help="EM steps to take.")] = 10,
     weight_column: options.WeightColumn = None,
-    missing: options.Missing = "model",
+    missing: options.MissingAsFitted = None,
     min_rows: options.MinRows = 3,
     allow_duplicates: options.AllowDuplicates = False,
     scheduler: options.Scheduler = None,

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from shardfuse.families.kernel import Parameters, components_of, side_by_side
-from shardfuse.families.product import Product
-from shardfuse.fusion.sources import affinities, gather, mend, pool
+from shardfuse.families.kernel import Parameters, select_components, stack_parameters
+from shardfuse.families.product import Product, with_counts
+from shardfuse.fusion.sources import expected_joint, gather, impute, pool
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.mixture import Mixture
 from shardfuse.statistics.statistics import Statistics, stack
@@ -17,26 +17,25 @@ FOLD_MODELS = 32
 
 
 def implied(model: Fitted) -> Statistics:
-    """The moments that the parameters imply, with the real counts of each column's sightings."""
+    """Return the moments that the parameters imply, with the real counts of observed values."""
     family, own = model.family, model.own_statistics()
     weight = np.maximum(model.weights, 1e-30) * model.rows
-    seen = family.by_column([block.seen for block in own.blocks])
-    return family.counted(family.expect(model.parameters, weight), weight, seen * weight[:, None])
+    observed = family.by_column([block.observed_share for block in own.blocks])
+    return with_counts(
+        family, family.expect(model.parameters, weight), weight, observed * weight[:, None]
+    )
 
 
 def pooled_others(family: Product, totals: Statistics) -> Iterator[Statistics]:
     """Yield, for each component in turn, all the others merged into one."""
 
-    def merged(parts: Statistics) -> Statistics:
-        return pool(family, parts, np.zeros(len(parts), dtype=int))
-
     fold = np.arange(len(totals)) // FOLD_MODELS
     for number in range(fold[-1] + 1):
         near = totals[fold == number]
         size = len(near)
-        near = stack([near, merged(totals[fold != number])]) if fold[-1] else near
+        near = stack([near, pool(family, totals[fold != number])]) if fold[-1] else near
         for index in range(size):
-            yield merged(near[np.arange(len(near)) != index])
+            yield pool(family, near[np.arange(len(near)) != index])
 
 
 def mixed_others(models: Sequence[Fitted], parts: Sequence[Statistics]) -> Iterator[Fitted]:
@@ -44,30 +43,34 @@ def mixed_others(models: Sequence[Fitted], parts: Sequence[Statistics]) -> Itera
     family, everything = models[0].family, stack(parts)
     sizes = [len(part) for part in parts]
     owner = np.repeat(np.arange(len(models)), sizes)
-    parameters = side_by_side([model.parameters for model in models])
+    parameters = stack_parameters([model.parameters for model in models])
     size, groups = len(models), None
     if len(everything) > EXACT_COMPONENTS:
         size = max(1, SUMMARY_COMPONENTS * len(models) // len(everything))
         summary = Mixture.estimate(family, gather(family, parts, SUMMARY_COMPONENTS))
-        groups = affinities(summary, mend(family, everything)).argmax(1)
+        groups = expected_joint(summary, impute(family, everything)).argmax(1)
     for first in range(0, len(models), size):
         inside = owner // size == first // size
-        near, owners, values = everything[inside], owner[inside], components_of(parameters, inside)
+        near, owners, values = (
+            everything[inside],
+            owner[inside],
+            select_components(parameters, inside),
+        )
         if groups is not None and not inside.all():
             far = pool(family, everything[~inside], groups[~inside])
             near, owners = stack([near, far]), np.append(owners, np.full(len(far), -1))
-            values = side_by_side([values, family.estimate(far, floor=True)])
+            values = stack_parameters([values, family.estimate(far, in_mixture=True)])
         for index in range(first, min(first + size, len(models))):
             rest = near[owners != index]
-            filled = _filled(family, rest, components_of(values, owners != index))
+            filled = _filled(family, rest, select_components(values, owners != index))
             yield Fitted(family, rest.weight / rest.weight.sum(), filled)
 
 
 def _filled(family: Product, sources: Statistics, parameters: Parameters) -> Parameters:
     """Replace the made-up parameters of a column that a component never saw."""
-    seen = family.observed(sources) > 0
-    if len(lacking := np.flatnonzero((seen.any(0) & ~seen).any(1))):
-        mended = family.estimate(mend(family, sources)[lacking], floor=True)
+    observed = family.observed(sources) > 0
+    if len(lacking := np.flatnonzero((observed.any(0) & ~observed).any(1))):
+        imputed = family.estimate(impute(family, sources)[lacking], in_mixture=True)
         for name, values in parameters.items():
-            values[lacking] = mended[name]
+            values[lacking] = imputed[name]
     return parameters

@@ -13,13 +13,15 @@ from shardfuse.table import Array, Table
 
 def marginal(mixture: Mixture, columns: Collection[str]) -> Fitted | None:
     """Keep these columns, less any group that has no marginal in its own family."""
-    family = mixture.family.over(columns)
+    family = mixture.family.marginal(columns)
     plain = Fitted(mixture.family, mixture.weights, mixture.parameters)
     return aligned(plain, family) if family.factors else None
 
 
 def log_densities(model: Fitted, rows: Array) -> Array:
     """Score rows that are coded as the model's draws are."""
+    if (unseen := model.unseen()).any():
+        rows = np.where(unseen, np.nan, rows)
     table = Table("draws", model.columns, rows, labels=model.family.labels)
     return Scorer(model, table).log_densities()
 

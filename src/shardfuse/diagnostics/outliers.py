@@ -17,7 +17,7 @@ from shardfuse.errors import UsageError
 from shardfuse.limits import MIN_OUTLIER_SHARE
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.parallel.threads import in_threads
-from shardfuse.table import Array, gap_patterns
+from shardfuse.table import Array, missing_patterns
 
 BATCH_DRAWS = 2**15
 MOST_DRAWS = 30_000_000
@@ -118,7 +118,7 @@ def _patterns(gaps: Array) -> tuple[list[bytes], Array]:
     """Return the distinct patterns, packed, and each row's index among them."""
     if not gaps.any():
         return [np.packbits(gaps[0]).tobytes()], np.zeros(len(gaps), dtype=np.intp)
-    keys, pattern = gap_patterns(gaps)
+    keys, pattern = missing_patterns(gaps)
     return keys.tolist(), pattern
 
 

@@ -67,11 +67,11 @@ class Tally:
     @np.errstate(over="ignore", invalid="ignore")
     def of(cls, model: Fitted, table: Table) -> "Tally":
         scorer = Scorer(model, table)
-        scores, weights, n_missing = scorer.log_densities(), table.row_weights(), scorer.gaps
+        scores, weights, n_missing = scorer.log_densities(), table.row_weights(), scorer.n_missing
         weight = float(len(table) if weights is None else weights.sum())
         if n_missing.any():
             parts = model.family.parts(table.rows())
-            masks = model.family.by_column([factor.gaps_in(x).T for factor, x in parts])
+            masks = model.family.by_column([factor.marginalised(x).T for factor, x in parts])
             missingness = Missingness.of(masks, np.ones(len(table)) if weights is None else weights)
         else:
             missingness = Missingness.of(np.zeros((1, len(n_missing)), bool), np.array([weight]))

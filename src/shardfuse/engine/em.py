@@ -1,37 +1,41 @@
-"""The one EM loop. It runs on a table, on bootstrap draws or on many shards alike."""
+"""The one EM loop. It runs on a table, on draws from models, or on many shards alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from functools import partial
 
 import numpy as np
 
-from shardfuse.engine.dataset import Step, Sweep
+from shardfuse.engine.dataset import Dataset
+from shardfuse.engine.e_step import Expectation, e_step
 from shardfuse.families.product import Product
+from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.mixture import Mixture
+from shardfuse.mixture.reduction import merge_small
 from shardfuse.progress import report
+from shardfuse.statistics.missing import observed_part
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array
 
-WINDOW = 4  # passes over which progress is judged; a single slow one proves nothing
+EStep = Callable[[Mixture, bool], Expectation]  # takes the mixture, and whether float32 will do
+MStep = Callable[[Product, Statistics], Mixture]
+
+WINDOW = 4  # iterations over which progress is judged; a single slow one proves nothing
 ROUNDING = 1e-6  # nats per row; EM cannot lose, so a loss this small shows that only noise is left
-NO_ROWS = 1e-10
-WORTH_SINGLE = 1e8  # work per pass below which float64 costs nothing that anyone would notice
-
-
-class Stepper(Protocol):
-    def step(self, mixture: Mixture, single: bool = False, again: bool = True) -> Step: ...
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """When to stop, and what EM may do on the way."""
+    """When EM stops, and what it may do on the way."""
 
     max_iter: int
-    tol: float  # nats per row per pass; 0 runs every iteration, each a plain EM step
-    min_rows: float = 0
+    tol: float  # nats per row per iteration; 0 runs every iteration, each a plain EM step
+    min_rows: float = 0  # a smaller component is merged into another
     single: bool = True  # float32 is allowed where it is safe
     momentum: bool = True
     exact_finish: bool = False  # the last step is in float64 even so
+    m_step: MStep = Mixture.estimate
+    strict_iter: int = 0  # so many iterations stop only at a gain of `ROUNDING`, not of `tol`
 
 
 @dataclass(frozen=True)
@@ -44,81 +48,79 @@ class Run:
     slots: Array  # which of the start's components are left
 
     def rank(self) -> tuple[int, float]:
-        """Among runs meant to have one size, keeping the components counts before the score."""
+        """Order runs that aim at one size: first by the components kept, then by likelihood."""
         return self.mixture.components, self.loglik
 
 
-def default_tol(rows: Sweep, components: int) -> float:
-    """Stop where a pass gains little beside the noise in the estimate, and beside its own cost."""
-    noise, work = rows.family.free_parameters(components) / len(rows), rows.work(components)
-    tol = np.clip(max(2e-2 * noise, 4e-13 * work), 1e-5, 3e-3)
-    return float(min(tol, max(1e-7, 2e-11 * work)))  # cheap passes may as well go on
-
-
-def fold(family: Product, statistics: Statistics, min_rows: float) -> tuple[Statistics, Array]:
-    """Merge each component of under `min_rows` lines into the one that explains it best."""
-    slots = np.arange(len(statistics))
-    least = max(min_rows * (1 - 1e-6), NO_ROWS)
-    while len(statistics) > 1 and (statistics.lines < least).any():
-        small = statistics.lines < least
-        if small.all():
-            small = np.arange(len(small)) == statistics.lines.argmin()
-        kept = np.flatnonzero(~small)
-        hosts = family.estimate(statistics[kept], floor=True)
-        groups = np.cumsum(~small) - 1
-        groups[small] = family.expected_loglik(hosts, statistics[small]).argmax(1)
-        statistics, slots = statistics.merge(groups), slots[kept]
-    return statistics, slots
-
-
-def em(rows: Stepper, start: Mixture, schedule: Schedule) -> Run:
+def em(data: Dataset | EStep, start: Mixture, schedule: Schedule) -> Run:
+    """Run EM on a dataset, or with any other E-step."""
+    step = partial(e_step, data, cache=schedule.max_iter > 1) if isinstance(data, Dataset) else data
     if not (schedule.single and schedule.exact_finish):
-        return _iterate(rows, start, schedule)
+        return _iterate(step, start, schedule)
     last = replace(schedule, max_iter=1, single=False)
     if schedule.max_iter == 1:
-        return _iterate(rows, start, last)
-    run = _iterate(rows, start, replace(schedule, max_iter=schedule.max_iter - 1))
-    end = _iterate(rows, run.mixture, last)
+        return _iterate(step, start, last)
+    run = _iterate(step, start, replace(schedule, max_iter=schedule.max_iter - 1))
+    end = _iterate(step, run.mixture, last)
     slots = run.slots[end.slots]
     return replace(end, iterations=run.iterations + 1, converged=run.converged, slots=slots)
 
 
-def _iterate(rows: Stepper, start: Mixture, schedule: Schedule) -> Run:
-    """Run EM with Nesterov's momentum on the statistics, dropped whenever it does harm."""
+def learning_unknown(step: EStep, start: Fitted) -> EStep:
+    """Return an E-step that takes the start's unknown cells straight to their observed moments.
+
+    From their diffuse distribution, EM would move them only by the observed share in each step.
+    """
+    family, unknown = start.family, start.unknown()
+
+    def first_corrected(mixture: Mixture, single: bool) -> Expectation:
+        result = step(mixture, single)
+        if mixture is not start:
+            return result
+        fillers = family.expect(start.parameters, start.weights).blocks
+        cells = (unknown[:, at] for at in family.positions)
+        blocks = map(observed_part, result.statistics.blocks, cells, fillers)
+        return replace(result, statistics=result.statistics.with_blocks(blocks))
+
+    return first_corrected if unknown.any() else step
+
+
+def _iterate(step: EStep, start: Mixture, schedule: Schedule) -> Run:
+    """Iterate with Nesterov's momentum on the statistics, restarted whenever it does harm."""
     family, trial, slots = start.family, start, np.arange(start.components)
     accepted: Statistics | None = None
     history: list[float] = []
     streak, iterations, converged = 0, 0, False
     while iterations < schedule.max_iter and not converged:
-        step = rows.step(trial, schedule.single, again=schedule.max_iter > 1)
+        result = step(trial, schedule.single)
         iterations += 1
         report("EM", iterations, schedule.max_iter)
-        if streak > 2 and accepted is not None and not step.loglik >= history[-1]:
-            streak, trial = 0, Mixture.estimate(family, accepted)
+        if streak > 2 and accepted is not None and not result.loglik >= history[-1]:
+            streak, trial = 0, schedule.m_step(family, accepted)
             continue
-        statistics, kept = fold(family, step.statistics, schedule.min_rows)
-        history.append(step.loglik)
+        statistics, kept = merge_small(family, result.statistics, schedule.min_rows)
+        history.append(result.loglik)
         if len(kept) < len(slots):
             slots, streak, history = slots[kept], 0, []
         earlier, accepted = accepted, statistics
-        converged = _settled(history, schedule.tol)
+        strict = iterations < schedule.strict_iter
+        converged = _has_converged(history, min(schedule.tol, ROUNDING) if strict else schedule.tol)
         streak += schedule.momentum and schedule.tol > 0
         if streak > 2 and earlier is not None and not converged and iterations < schedule.max_iter:
-            statistics = statistics.beyond(earlier, streak / (streak + 3))
+            statistics = statistics.extrapolate(earlier, streak / (streak + 3))
         else:
             streak = min(streak, 2)
-        trial = Mixture.estimate(family, statistics)
+        trial = schedule.m_step(family, statistics)
     assert accepted is not None
-    return Run(
-        trial, accepted, history[-1] if history else step.loglik, iterations, converged, slots
-    )
+    loglik = history[-1] if history else result.loglik
+    return Run(trial, accepted, loglik, iterations, converged, slots)
 
 
-def _settled(history: list[float], tol: float) -> bool:
+def _has_converged(history: list[float], tol: float) -> bool:
     if len(history) < 2 or tol == 0:
         return False
     gains = np.abs(np.diff(history[-WINDOW - 1 :]))
-    # Well-separated components settle at once; that is no plateau, and needs no window.
+    # Well-separated components converge at once; that is no plateau, and needs no window.
     if gains[-1] < tol / 100 or (len(gains) > 1 and gains[-1] < min(tol, gains[-2] / 100)):
         return True
     # The net gain, so that rounding noise cannot pass for progress.

@@ -1,4 +1,4 @@
-"""A first look at a table: its gaps, and whether a family can hold it."""
+"""Checking a table against a family: its labels, its support and its missing values."""
 
 from collections.abc import Iterator
 
@@ -12,26 +12,22 @@ from shardfuse.parallel.threads import in_threads
 from shardfuse.table import BLOCK_CELLS, Array, Table, label_codes
 
 
-def conform(table: Table, family: Product, blank: Array | None = None) -> Table:
-    """Number the labels as `family` does, -1 for any other, and empty the `blank` columns."""
+def conform(table: Table, family: Product) -> Table:
+    """Number the table's labels as `family` does, with -1 for any that it does not list."""
     codes = {}
     for index, (ours, theirs) in enumerate(zip(family.columns, table.columns, strict=True)):
         if ours in family.labels:
             position = {label: code for code, label in enumerate(family.labels[ours])}
             known = [position.get(label, -1) for label in table.labels.get(theirs, ())]
             codes[index] = np.array([*known, np.nan])
-    if not codes and (blank is None or not blank.any()):
-        return table
 
-    def change(rows: Array) -> Array:
+    def recode(rows: Array) -> Array:
         rows = rows.copy()
         for index, code in codes.items():
             rows[:, index] = code[label_codes(rows[:, index])]
-        if blank is not None:
-            rows[:, blank] = np.nan
         return rows
 
-    return table.through(change, labels=family.labels)
+    return table.through(recode, labels=family.labels) if codes else table
 
 
 def outside(family: Product, rows: Array) -> Array | None:
@@ -43,39 +39,44 @@ def outside(family: Product, rows: Array) -> Array | None:
 
 
 def scan(table: Table, family: Product) -> Iterator[tuple[slice, Array, Array | None]]:
-    """Yield each run of rows with its gaps in each column, and the cells outside the support."""
-    ranges = all(factor.range_is_support for factor in family.factors)
+    """Yield each span, its missing cells per column, and any cells outside the support."""
+    # Where the support is an interval, the least and the greatest value settle it.
+    intervals = all(f.has_marginals and not f.support.whole for f in family.factors)
 
     @np.errstate(all="ignore")
     def look(span: slice) -> tuple[slice, Array, Array | None]:
-        rows, gaps = table.rows(span), np.zeros(len(family.columns), dtype=int)
+        rows, n_missing = table.rows(span), np.zeros(len(family.columns), dtype=int)
         extremes = np.array([rows.min(), rows.max()])
         if np.isnan(extremes[0]):
-            gaps = family.by_column([f.gaps_in(x).sum(1)[None] for f, x in family.parts(rows)])[0]
+            n_missing = family.by_column(
+                [f.marginalised(x).sum(1)[None] for f, x in family.parts(rows)]
+            )[0]
             extremes = np.array([np.fmin.reduce(rows, axis=None), np.fmax.reduce(rows, axis=None)])
-        if ranges and all(factor.support.holds(extremes).all() for factor in family.factors):
-            return span, gaps, None
-        return span, gaps, outside(family, rows)
+        if intervals and all(factor.support.holds(extremes).all() for factor in family.factors):
+            return span, n_missing, None
+        return span, n_missing, outside(family, rows)
 
     return in_threads(look, list(table.spans(max(1, 2 * BLOCK_CELLS // table.source.shape[1]))))
 
 
-def inspect(table: Table, family: Product) -> Array:
-    """Return the gaps in each column. Refuse values outside the family's support."""
-    gaps, faults = np.zeros((2, len(table.columns)), dtype=int)
+def count_missing(table: Table, family: Product) -> Array:
+    """Count the missing cells in each column, and refuse values outside the family's support."""
+    n_missing, faults = np.zeros((2, len(table.columns)), dtype=int)
     first: tuple[int, int] | None = None
     for span, count, bad in scan(table, family):
-        gaps += count
+        n_missing += count
         if bad is not None:
             faults += bad.sum(0)
             row, column = np.argwhere(bad)[0]
             first = first or (span.start + int(row), int(column))
     if first is not None:
-        raise refusal(table, family, *first, int(faults[first[1]]))
-    return gaps
+        raise support_error(table, family, *first, int(faults[first[1]]))
+    return n_missing
 
 
-def refusal(table: Table, family: Product, row: int, column: int, count: int) -> ShardfuseError:
+def support_error(
+    table: Table, family: Product, row: int, column: int, count: int
+) -> ShardfuseError:
     name, value = family.columns[column], table.rows(slice(row, row + 1))[0, column]
     place = f"{table.name}, {table.locate(row)}, column {name!r}: {number_text(value)}"
     if not VALUES.holds(value):

@@ -8,8 +8,9 @@ import numpy as np
 
 from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import PROBABILITY, Domain
+from shardfuse.families.capabilities import Embedded, Labelled
 from shardfuse.families.counts import check_shares, to_shares
-from shardfuse.families.kernel import Job, Kernel, Parameters, rows_in_cache
+from shardfuse.families.kernel import Kernel, KernelSpec, Parameters, rows_in_cache
 from shardfuse.families.natural import NaturalFamily, NaturalKernel, safe_log
 from shardfuse.limits import MAX_CATEGORIES
 from shardfuse.table import Array, label_codes
@@ -18,7 +19,7 @@ DENSE_LABELS = 48  # with more, a row of indicators costs more than an index
 
 
 @dataclass(frozen=True)
-class Categorical(NaturalFamily):
+class Categorical(NaturalFamily, Labelled, Embedded):
     """p(label i) = probability[i]. Rows hold the index into `labels`, or -1 for any other."""
 
     labels: tuple[str, ...] = field(default=(), kw_only=True)
@@ -55,9 +56,9 @@ class Categorical(NaturalFamily):
     def feature_sums(self, x: Array) -> tuple[Array, ...]:
         return (np.bincount(x[0].astype(np.intp), minlength=len(self.labels)),)
 
-    def kernel(self, job: Job) -> Kernel:
+    def kernel(self, spec: KernelSpec) -> Kernel:
         dense = len(self.labels) <= DENSE_LABELS
-        return (LabelKernel if dense else SparseKernel)(self, job.precision, job.gaps)
+        return (LabelKernel if dense else SparseKernel)(self, spec.precision, spec.has_missing)
 
     def natural(self, parameters: Parameters) -> tuple[Array, Array]:
         chance = parameters["probability"]
@@ -66,8 +67,8 @@ class Categorical(NaturalFamily):
     def mean_features(self, parameters: Parameters) -> Array:
         return parameters["probability"]
 
-    def solve(self, mean: Array, step: Array | None) -> Parameters:
-        return {"probability": to_shares(np.maximum(mean, 0), step)}
+    def solve(self, mean: Array, resolution: Array | None) -> Parameters:
+        return {"probability": to_shares(np.maximum(mean, 0), resolution)}
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
         chance = one["probability"]
@@ -78,8 +79,8 @@ class Categorical(NaturalFamily):
         chance = parameters["probability"]
         return chance.argmax(1)[:, None].astype(float), 1 - chance.max(1, keepdims=True)
 
-    def free_parameters(self, components: int) -> int:
-        return components * (len(self.labels) - 1)
+    def free_parameters(self, n_components: int) -> int:
+        return n_components * (len(self.labels) - 1)
 
     def validate(self, parameters: Parameters) -> None:
         super().validate(parameters)
@@ -92,7 +93,7 @@ class Categorical(NaturalFamily):
 
 
 class LabelKernel(NaturalKernel):
-    """Keeps a row's label as one small number, from 1, with 0 for a gap."""
+    """Keeps a row's label as one small number, from 1, with 0 for a missing value."""
 
     @property
     def stored(self) -> int:
@@ -102,7 +103,9 @@ class LabelKernel(NaturalKernel):
         return (label_codes(x) + 1).astype(np.int16)
 
     def expand(self, encoded: Array) -> tuple[Any, Array | None]:
-        return self.indicators(encoded), (encoded > 0).astype(self.dtype) if self.gaps else None
+        return self.indicators(encoded), (encoded > 0).astype(
+            self.dtype
+        ) if self.has_missing else None
 
     def indicators(self, codes: Array) -> Any:
         features = (codes == np.arange(self.width, dtype=np.int16)[:, None]).astype(self.dtype)
@@ -111,8 +114,8 @@ class LabelKernel(NaturalKernel):
 
 
 class SparseKernel(LabelKernel):
-    def chunk_rows(self, components: int) -> int:
-        return rows_in_cache(8 + 2 * components)
+    def chunk_rows(self, n_components: int) -> int:
+        return rows_in_cache(8 + 2 * n_components)
 
     def indicators(self, codes: Array) -> Any:
         from scipy.sparse import csc_array

@@ -7,17 +7,18 @@ import numpy as np
 
 from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import PROBABILITY, Domain
+from shardfuse.families.capabilities import Embedded
 from shardfuse.families.kernel import Parameters
-from shardfuse.families.natural import SMALLEST_SHARE, NaturalFamily, safe_log
-from shardfuse.statistics.statistics import ratio
+from shardfuse.families.natural import MIN_PROBABILITY, NaturalFamily, safe_log
+from shardfuse.statistics.groups import ratio
 from shardfuse.table import Array
 
 COUNTS = Domain("whole numbers from 0", 0, 2.0**53, whole=True)
 RATE = Domain("from 0 to 2**53", 0, 2.0**53)
 
 
-def least_share(step: Array | None) -> float:
-    return 0.0 if step is None else SMALLEST_SHARE
+def min_probability(resolution: Array | None) -> float:
+    return 0.0 if resolution is None else MIN_PROBABILITY
 
 
 def log_factorial(x: Array) -> Array:
@@ -29,10 +30,10 @@ def log_factorial(x: Array) -> Array:
     return gammaln(x + 1)
 
 
-def to_shares(amounts: Array, step: Array | None) -> Array:
+def to_shares(amounts: Array, resolution: Array | None) -> Array:
     """Scale each row to sum to 1. A row of zeros becomes uniform."""
     shares = ratio(amounts, amounts.sum(1, keepdims=True))
-    shares = np.maximum(shares, least_share(step) / shares.shape[1])
+    shares = np.maximum(shares, min_probability(resolution) / shares.shape[1])
     shares[~shares.any(1)] = 1.0
     return shares / shares.sum(1, keepdims=True)
 
@@ -43,7 +44,7 @@ def check_shares(parameters: Parameters) -> None:
 
 
 @dataclass(frozen=True)
-class Poisson(NaturalFamily):
+class Poisson(NaturalFamily, Embedded):
     """p(x) = rate^x exp(-rate) / x!, for x = 0, 1, 2, ..."""
 
     name = "poisson"
@@ -59,8 +60,8 @@ class Poisson(NaturalFamily):
     def mean_features(self, parameters: Parameters) -> Array:
         return parameters["rate"]
 
-    def solve(self, mean: Array, step: Array | None) -> Parameters:
-        return {"rate": np.maximum(mean, least_share(step))}
+    def solve(self, mean: Array, resolution: Array | None) -> Parameters:
+        return {"rate": np.maximum(mean, min_probability(resolution))}
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
         return rng.poisson(one["rate"], (count, len(self.columns)))
@@ -73,7 +74,7 @@ class Poisson(NaturalFamily):
 
 
 @dataclass(frozen=True)
-class Geometric(NaturalFamily):
+class Geometric(NaturalFamily, Embedded):
     """p(x) = (1 - probability)^(x - 1) probability, for x = 1, 2, ... trials, as in SciPy."""
 
     name = "geometric"
@@ -91,8 +92,8 @@ class Geometric(NaturalFamily):
     def mean_features(self, parameters: Parameters) -> Array:
         return 1 / parameters["probability"] - 1
 
-    def solve(self, mean: Array, step: Array | None) -> Parameters:
-        return {"probability": 1 / (1 + np.maximum(mean, least_share(step)))}
+    def solve(self, mean: Array, resolution: Array | None) -> Parameters:
+        return {"probability": 1 / (1 + np.maximum(mean, min_probability(resolution)))}
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
         return rng.geometric(one["probability"], (count, len(self.columns)))
@@ -123,9 +124,9 @@ class Bernoulli(NaturalFamily):
     def mean_features(self, parameters: Parameters) -> Array:
         return np.hstack([parameters["probability"], 1 - parameters["probability"]])
 
-    def solve(self, mean: Array, step: Array | None) -> Parameters:
+    def solve(self, mean: Array, resolution: Array | None) -> Parameters:
         ones, zeros = np.split(mean, 2, axis=1)
-        least = least_share(step)
+        least = min_probability(resolution)
         return {"probability": np.clip(ratio(ones, ones + zeros), least, 1 - least)}
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
@@ -137,7 +138,7 @@ class Bernoulli(NaturalFamily):
 
 
 @dataclass(frozen=True)
-class Multinomial(NaturalFamily):
+class Multinomial(NaturalFamily, Embedded):
     """p(x) = n! prod(probability^x / x!), given the row's own total n.
 
     `trials` is the mean total. It plays no part in the density, but weighs a model against
@@ -147,7 +148,7 @@ class Multinomial(NaturalFamily):
     name = "multinomial"
     support = COUNTS
     domains: ClassVar = {"probability": PROBABILITY, "trials": RATE}
-    separable = False
+    separable = has_marginals = False
 
     def base(self, x: Array) -> Array:
         return log_factorial(x.sum(0)) / len(x) - log_factorial(x)
@@ -158,9 +159,9 @@ class Multinomial(NaturalFamily):
     def mean_features(self, parameters: Parameters) -> Array:
         return parameters["probability"] * parameters["trials"][:, None]
 
-    def solve(self, mean: Array, step: Array | None) -> Parameters:
+    def solve(self, mean: Array, resolution: Array | None) -> Parameters:
         mean = np.maximum(mean, 0)
-        return {"probability": to_shares(mean, step), "trials": mean.sum(1)}
+        return {"probability": to_shares(mean, resolution), "trials": mean.sum(1)}
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
         totals = (one["trials"] + rng.random(count)).astype(np.int64)
@@ -173,8 +174,8 @@ class Multinomial(NaturalFamily):
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {"probability": (len(self.columns),), "trials": ()}
 
-    def free_parameters(self, components: int) -> int:
-        return components * (len(self.columns) - 1)
+    def free_parameters(self, n_components: int) -> int:
+        return n_components * (len(self.columns) - 1)
 
     def validate(self, parameters: Parameters) -> None:
         super().validate(parameters)

@@ -6,17 +6,17 @@ from typing import ClassVar
 import numpy as np
 
 from shardfuse.families.base import POSITIVE, POSITIVE_VALUES, Domain
+from shardfuse.families.capabilities import Embedded
 from shardfuse.families.kernel import Parameters
-from shardfuse.families.natural import SHARPEST, NaturalFamily, sum_of_logs
+from shardfuse.families.natural import MAX_CONCENTRATION, NaturalFamily, sum_of_logs
 from shardfuse.limits import MAX_MAGNITUDE
-from shardfuse.statistics.statistics import Moments
 from shardfuse.table import Array
 
 TINY = float(np.finfo(np.float64).tiny)
 
 
 @dataclass(frozen=True)
-class Exponential(NaturalFamily):
+class Exponential(NaturalFamily, Embedded):
     """p(x) = exp(-x / scale) / scale, for x >= 0."""
 
     name = "exponential"
@@ -29,12 +29,9 @@ class Exponential(NaturalFamily):
     def mean_features(self, parameters: Parameters) -> Array:
         return parameters["scale"]
 
-    def solve(self, mean: Array, step: Array | None) -> Parameters:
-        scale = mean if step is None else np.maximum(mean, step / np.sqrt(12))
-        return {"scale": np.where(scale > 0, scale, 1 / SHARPEST)}
-
-    def without_spread(self, moments: Moments) -> Array:
-        return moments.mean[0] == 0
+    def solve(self, mean: Array, resolution: Array | None) -> Parameters:
+        scale = mean if resolution is None else np.maximum(mean, resolution / np.sqrt(12))
+        return {"scale": np.where(scale > 0, scale, 1 / MAX_CONCENTRATION)}
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
         return rng.standard_exponential((count, len(self.columns))) * one["scale"]
@@ -47,7 +44,7 @@ class Exponential(NaturalFamily):
 
 
 @dataclass(frozen=True)
-class Gamma(NaturalFamily):
+class Gamma(NaturalFamily, Embedded):
     """p(x) = x^(shape - 1) exp(-x / scale) / (Gamma(shape) scale^shape), for x > 0."""
 
     name = "gamma"
@@ -73,24 +70,23 @@ class Gamma(NaturalFamily):
         shape, scale = parameters["shape"], parameters["scale"]
         return np.hstack([shape * scale, digamma(shape) + np.log(scale)])
 
-    def solve(self, mean: Array, step: Array | None) -> Parameters:
+    def solve(self, mean: Array, resolution: Array | None) -> Parameters:
         from scipy.special import digamma, zeta
 
         mean, mean_log = np.split(mean, 2, axis=1)
-        mean = np.where(mean > 0, np.maximum(mean, 0 if step is None else step / 1e6), 1.0)
-        gap = np.maximum(np.log(mean) - mean_log, 0.1 / SHARPEST)
+        mean = np.where(
+            mean > 0, np.maximum(mean, 0 if resolution is None else resolution / 1e6), 1.0
+        )
+        gap = np.maximum(np.log(mean) - mean_log, 0.1 / MAX_CONCENTRATION)
         # Minka's start and his Newton step on 1 / shape, for log(shape) - digamma(shape) = gap.
         shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
         for _ in range(5):
             error = np.log(shape) - digamma(shape) - gap
             shape = 1 / (1 / shape + error / (shape - shape**2 * zeta(2, shape)))
-        shape = np.minimum(shape, SHARPEST)
-        if step is not None:
-            shape = shape / np.maximum(1, shape * (step / mean) ** 2 / 12)
+        shape = np.minimum(shape, MAX_CONCENTRATION)
+        if resolution is not None:
+            shape = shape / np.maximum(1, shape * (resolution / mean) ** 2 / 12)
         return {"shape": shape, "scale": mean / shape}
-
-    def without_spread(self, moments: Moments) -> Array:
-        return self.estimate(moments)["shape"][0] >= SHARPEST
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
         draws = rng.gamma(one["shape"], one["scale"], (count, len(self.columns)))

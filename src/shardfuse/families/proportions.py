@@ -6,26 +6,26 @@ from typing import ClassVar
 import numpy as np
 
 from shardfuse.families.base import POSITIVE, Domain
+from shardfuse.families.capabilities import Embedded
 from shardfuse.families.kernel import Parameters
-from shardfuse.families.natural import SHARPEST, NaturalFamily, sum_of_logs
+from shardfuse.families.natural import MAX_CONCENTRATION, NaturalFamily, sum_of_logs
 from shardfuse.families.positive import TINY
-from shardfuse.statistics.statistics import Moments
 from shardfuse.table import Array
 
 BELOW_ONE = 1 - 2.0**-53
 SUM_TOLERANCE = 1e-2  # room for shares that were rounded when they were written
 
 
-def solve_dirichlet(mean_log: Array, step: Array | None) -> Array:
+def solve_dirichlet(mean_log: Array, resolution: Array | None) -> Array:
     """Return the concentrations, along the last axis, that have these expected logs."""
     from scipy.special import digamma, zeta
 
     geometric = np.exp(np.minimum(mean_log, 0))
     slack = 1 - geometric.sum(-1, keepdims=True)
     parts = mean_log.shape[-1]
-    # Exact as the total grows; past SHARPEST it is all that float64 can tell.
-    total = (parts - 1) / 2 / np.maximum(slack, 0.01 / SHARPEST)
-    sharp = total >= SHARPEST
+    # Exact as the total grows; past MAX_CONCENTRATION it is all that float64 can tell.
+    total = (parts - 1) / 2 / np.maximum(slack, 0.01 / MAX_CONCENTRATION)
+    sharp = total >= MAX_CONCENTRATION
     target = mean_log + digamma(total)
     alpha = np.where(target > -2.22, np.exp(target) + 0.5, -1 / np.minimum(target + 0.5772, -1))
     for _ in range(100):
@@ -40,11 +40,11 @@ def solve_dirichlet(mean_log: Array, step: Array | None) -> Array:
         if (largest < 1e-7 + 1e-14 * total).all():  # the next step would be its square
             break
     total = alpha.sum(-1, keepdims=True)
-    limit = np.full_like(total, SHARPEST)
-    if step is not None:
+    limit = np.full_like(total, MAX_CONCENTRATION)
+    if resolution is not None:
         share = alpha / total
-        room = 12 * share * (1 - share) / np.maximum(step**2, 1e-30) - 1
-        limit = np.clip(room.min(-1, keepdims=True), parts, SHARPEST)
+        room = 12 * share * (1 - share) / np.maximum(resolution**2, 1e-30) - 1
+        limit = np.clip(room.min(-1, keepdims=True), parts, MAX_CONCENTRATION)
     return alpha * np.where(sharp, limit / total, np.minimum(1, limit / total))
 
 
@@ -94,13 +94,10 @@ class Beta(NaturalFamily):
         alpha, beta = parameters["alpha"], parameters["beta"]
         return digamma(np.hstack([alpha, beta])) - np.tile(digamma(alpha + beta), 2)
 
-    def solve(self, mean: Array, step: Array | None) -> Parameters:
+    def solve(self, mean: Array, resolution: Array | None) -> Parameters:
         pairs = np.stack(np.split(mean, 2, axis=1), axis=-1)
-        both = solve_dirichlet(pairs, None if step is None else step[:, None])
+        both = solve_dirichlet(pairs, None if resolution is None else resolution[:, None])
         return {"alpha": both[..., 0], "beta": both[..., 1]}
-
-    def without_spread(self, moments: Moments) -> Array:
-        return sum(self.estimate(moments).values(), np.zeros(1))[0] > 0.99 * SHARPEST
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
         return dirichlet_draws(np.stack([one["alpha"], one["beta"]], -1), count, rng)[..., 0]
@@ -110,14 +107,14 @@ class Beta(NaturalFamily):
 
 
 @dataclass(frozen=True)
-class Dirichlet(NaturalFamily):
+class Dirichlet(NaturalFamily, Embedded):
     """p(x) = prod(x^(alpha - 1)) / B(alpha), for positive x that sum to 1."""
 
     name = "dirichlet"
     support = Domain("shares above 0 that sum to 1 in each row", 0, 1 + 1e-12, open=True)
     domains: ClassVar = {"alpha": POSITIVE}
-    separable = False
-    least_columns = 2
+    separable = has_marginals = False
+    min_columns = 2
 
     def features(self, x: Array) -> tuple[Array, ...]:
         return (np.log(x / x.sum(0)),)
@@ -138,12 +135,8 @@ class Dirichlet(NaturalFamily):
 
         return digamma(parameters["alpha"]) - digamma(parameters["alpha"].sum(1, keepdims=True))
 
-    def solve(self, mean: Array, step: Array | None) -> Parameters:
-        return {"alpha": solve_dirichlet(mean, step)}
-
-    def without_spread(self, moments: Moments) -> Array:
-        sharp = self.estimate(moments)["alpha"].sum() > 0.99 * SHARPEST
-        return np.full(len(self.columns), sharp)
+    def solve(self, mean: Array, resolution: Array | None) -> Parameters:
+        return {"alpha": solve_dirichlet(mean, resolution)}
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
         return dirichlet_draws(one["alpha"], count, rng)

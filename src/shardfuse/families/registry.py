@@ -1,25 +1,27 @@
 """Families by name, and products of them from the user's choices."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
-from shardfuse.families.gaussian.full import GAUSSIANS
+from shardfuse.families.gaussian.diagonal import DiagonalGaussian, SphericalGaussian
+from shardfuse.families.gaussian.full import FullGaussian, TiedGaussian
 from shardfuse.families.product import Product
 from shardfuse.table import Array, column_key
 
-if TYPE_CHECKING:
-    from shardfuse.families.curved.defined import Map
-
+GAUSSIANS: dict[str, type[Family]] = {
+    "full": FullGaussian,
+    "diag": DiagonalGaussian,
+    "tied": TiedGaussian,
+    "spherical": SphericalGaussian,
+}
 # Each is loaded on first use, since on a small shard imports are most of the time.
 FAMILIES = {
-    "gaussian": "gaussian.full:Gaussian",
+    "gaussian": "gaussian.full:FullGaussian",
     "lognormal": "gaussian.lognormal:LogNormal",
     "exponential": "positive:Exponential",
     "gamma": "positive:Gamma",
@@ -31,35 +33,10 @@ FAMILIES = {
     "bernoulli": "counts:Bernoulli",
     "categorical": "categorical:Categorical",
     "multinomial": "counts:Multinomial",
-    "ellipse": "curved.base:Ellipse",
-    "gaussian-cv": "curved.base:FixedVariation",
+    "ellipse": "curved.builtin:Ellipse",
+    "gaussian-cv": "curved.builtin:FixedVariation",
 }
-_DEFINED: dict[str, Family] = {}  # by `curved_family`, in this process
-
-
-def curved_family(
-    name: str, parent: str | Family, map: "Map", *, start: Any = None, bounds: Any = None
-) -> Family:
-    """Define the part of `parent` that `map` reaches, and make `name` stand for it.
-
-    `map` takes the vector theta and returns a dict of the parent's parameters. `bounds` is a
-    (low, high) for each entry of theta, with None for no bound; `start` is a theta, or several.
-    """
-    from shardfuse.families.curved.defined import Defined, Region
-
-    if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in (*FAMILIES, "gmm", "product"):
-        raise UsageError(
-            f"{name!r} cannot name a family; use lower-case letters, digits, - and _, and no "
-            "built-in name"
-        )
-    base = parse_family(parent)
-    if base.labelled or not base.full or base == GAUSSIANS["tied"]():
-        raise UsageError(
-            f"{base.spec} cannot be a parent; use a full family that is neither tied nor "
-            "categorical (multinomial takes one column of counts for each label)"
-        )
-    _DEFINED[name] = Defined(title=name, base=base, map=map, region=Region.of(start, bounds))
-    return _DEFINED[name]
+DEFINED: dict[str, Family] = {}  # by `curved_family`, in this process
 
 
 def parse_family(spec: str | Family, covariance: str | None = None) -> Family:
@@ -76,13 +53,13 @@ def parse_family(spec: str | Family, covariance: str | None = None) -> Family:
         kind: type[Family] = GAUSSIANS[chosen]
     elif name in FAMILIES:
         kind = resolve_name(f"shardfuse.families.{FAMILIES[name]}")
-    elif name in _DEFINED:
+    elif name in DEFINED:
         if options:
             raise UsageError(f"{name} takes no options")
-        return _DEFINED[name]
+        return DEFINED[name]
     else:
         raise UsageError(
-            f"unknown family {name!r}; choose from gmm, {', '.join([*FAMILIES, *_DEFINED])}, or "
+            f"unknown family {name!r}; choose from gmm, {', '.join([*FAMILIES, *DEFINED])}, or "
             "define it first, in Python, with shardfuse.curved_family"
         )
     known = [field.name for field in fields(kind) if not field.kw_only]

@@ -7,9 +7,9 @@ import numpy as np
 
 from shardfuse.errors import UsageError
 from shardfuse.families.base import FINITE, Domain, number_text
+from shardfuse.families.capabilities import Embedded, OwnAverage, Periodic, weighted_average
 from shardfuse.families.kernel import Parameters
-from shardfuse.families.natural import SHARPEST, NaturalFamily
-from shardfuse.statistics.statistics import Moments
+from shardfuse.families.natural import MAX_CONCENTRATION, NaturalFamily
 from shardfuse.table import Array
 
 
@@ -20,7 +20,7 @@ def resultant(concentration: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class VonMises(NaturalFamily):
+class VonMises(NaturalFamily, Periodic, Embedded, OwnAverage):
     """p(x) = exp(concentration cos(2 pi (x - direction) / period)) / (period I0(concentration))."""
 
     period: float = 2 * np.pi
@@ -33,8 +33,10 @@ class VonMises(NaturalFamily):
         if not 0 < self.period < np.inf:
             raise UsageError(f"the period of vonmises must be above 0, not {self.period}")
 
-    def options(self) -> dict[str, str]:
-        return {} if self.period == 2 * np.pi else {"period": number_text(self.period)}
+    @property
+    def spec(self) -> str:
+        in_radians = self.period == 2 * np.pi
+        return self.name if in_radians else f"{self.name}:period={number_text(self.period)}"
 
     @property
     def radians(self) -> float:
@@ -60,17 +62,21 @@ class VonMises(NaturalFamily):
     def mean_features(self, parameters: Parameters) -> Array:
         return np.tile(resultant(parameters["concentration"]), 2) * self.heading(parameters)
 
-    def solve(self, mean: Array, step: Array | None) -> Parameters:
+    def solve(self, mean: Array, resolution: Array | None) -> Parameters:
         cosine, sine = np.split(mean, 2, axis=1)
-        length = np.clip(np.hypot(cosine, sine), 1e-150, 1 - 0.1 / SHARPEST)
-        # Near 1, Newton's slope drowns in rounding and the series is already exact.
+        length = np.clip(np.hypot(cosine, sine), 1e-150, 1 - 0.1 / MAX_CONCENTRATION)
+        # Near 1, the derivative drowns in rounding, and the asymptotic series is already exact.
         short = np.minimum(length, 1 - 1e-5)
         kappa = short * (2 - short**2) / (1 - short**2)
         for _ in range(6):
             reached = resultant(kappa)
             kappa = kappa - (reached - short) / (1 - reached**2 - reached / kappa)
         kappa = np.where(length > short, 0.5 / (1 - length) + 0.25, kappa)
-        limit = SHARPEST if step is None else 12 / ((step * self.radians) ** 2 + 12 / SHARPEST)
+        limit = (
+            MAX_CONCENTRATION
+            if resolution is None
+            else 12 / ((resolution * self.radians) ** 2 + 12 / MAX_CONCENTRATION)
+        )
         return {
             "direction": self.wrap(np.arctan2(sine, cosine) / self.radians),
             "concentration": np.minimum(kappa, limit),
@@ -80,9 +86,6 @@ class VonMises(NaturalFamily):
         """Radians run from -pi to pi, as is usual; any other period from 0."""
         low = -np.pi if self.period == 2 * np.pi else 0.0
         return np.where((x < low) | (x > low + self.period), (x - low) % self.period + low, x)
-
-    def without_spread(self, moments: Moments) -> Array:
-        return self.estimate(moments)["concentration"][0] >= SHARPEST
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
         noise = rng.vonmises(0, one["concentration"], (count, len(self.columns)))
@@ -96,7 +99,7 @@ class VonMises(NaturalFamily):
     def average(self, stacked: Parameters, shares: Array) -> Parameters:
         """Average directions on the circle, where 359 and 1 degrees give 0."""
         cosine, sine = self.features(stacked["direction"])
-        mean = super().average({**stacked, "cosine": cosine, "sine": sine}, shares)
+        mean = weighted_average({**stacked, "cosine": cosine, "sine": sine}, shares)
         direction = self.wrap(np.arctan2(mean["sine"], mean["cosine"]) / self.radians)
         return {"direction": direction, "concentration": mean["concentration"]}
 

@@ -1,26 +1,26 @@
-"""Fitting one table, from the first look at it to the finished model."""
+"""Fitting one table: prepare it, find a start, and run EM on all its rows."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardfuse.engine.dataset import Sweep
-from shardfuse.engine.em import WORTH_SINGLE, Run, Schedule, default_tol, em
-from shardfuse.engine.resolution import measure_steps
-from shardfuse.engine.validation import conform, inspect
-from shardfuse.errors import ShardfuseError, UsageError, check_least, warn
+from shardfuse.engine.dataset import Dataset
+from shardfuse.engine.e_step import summarise
+from shardfuse.engine.em import Run, Schedule, em
+from shardfuse.errors import ShardfuseError, UsageError, check_least
 from shardfuse.families.product import Product
-from shardfuse.fitting.initialise import Start, find_start
-from shardfuse.fitting.search import Search, large_sample
-from shardfuse.fitting.split_merge import drawn_together
-from shardfuse.fitting.summary import summarize_finely
+from shardfuse.fitting import budgets
+from shardfuse.fitting.initialise import Start, find_start, min_auto_rows
+from shardfuse.fitting.preparation import prepare, without_wild_rows
+from shardfuse.fitting.search import Search, m_step_with_prior, tolerance
+from shardfuse.fitting.subsample import large_sample
 from shardfuse.limits import MAX_COMPONENTS, MAX_PARAMETERS
-from shardfuse.mixture.fitted import Fitted, Record
+from shardfuse.mixture.estimation import has_mle
 from shardfuse.mixture.mixture import Mixture, Size
-from shardfuse.statistics.statistics import Statistics
+from shardfuse.statistics.moments import FullMoments
 from shardfuse.table import Table
 
-MAX_ITER = 1000
+EXACT_TOL = 1e-12  # for one component, whose estimate is unique and is expected to all digits
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,21 @@ class FitOptions:
         check_size(self.components)
         check_least(self, max_iter=1, tol=0, restarts=1, seed=0, min_rows=0)
 
+    @property
+    def asked(self) -> Size:
+        return self.components if self.init is None else self.init.components
+
+
+@dataclass(frozen=True)
+class Fit:
+    """EM's result on one table, before anything is suppressed or regularised."""
+
+    data: Dataset
+    options: FitOptions
+    run: Run
+    schedule: Schedule  # by which EM ran
+    fine: Mixture | None  # where the finer summary starts
+
 
 def check_size(components: Size, family: Product | None = None) -> None:
     if components == "auto":
@@ -46,127 +61,75 @@ def check_size(components: Size, family: Product | None = None) -> None:
         raise UsageError(f"-k must be a whole number from 1, or auto, not {components!r}")
     if components > MAX_COMPONENTS:
         raise ShardfuseError(f"{components:,} components are past the limit of {MAX_COMPONENTS:,}")
-    if family is not None and (numbers := components * family.stored_numbers()) > MAX_PARAMETERS:
+    if family is not None and (numbers := components * family.stored_numbers) > MAX_PARAMETERS:
         raise ShardfuseError(
             f"the model would hold {numbers:,} numbers, past the limit of {MAX_PARAMETERS:,}; use "
             "fewer components or columns, or --covariance diag"
         )
 
 
-def open_rows(table: Table, family: Product, min_rows: int) -> Sweep:
-    """Check a shard against the family, and get it ready for passes."""
-    if len(table) < min_rows:
-        raise ShardfuseError(
-            f"{table.name}: {len(table)} row(s) are fewer than --min-rows {min_rows}, so a model "
-            "would give them away; gather more rows, or lower --min-rows"
-        )
-    table = conform(table, family)
-    seen = len(table) - inspect(table, family)
-    if (seen < max(min_rows, 1)).all():
-        raise ShardfuseError(
-            f"{table.name}: no column has {max(min_rows, 1)} or more values; check the columns, "
-            "or lower --min-rows"
-        )
-    if (rare := (seen > 0) & (seen < min_rows)).any():
-        names = ", ".join(repr(name) for name in np.array(family.columns)[rare].tolist())
-        warn(
-            f"{table.name}: {names} treated as empty, with fewer values than --min-rows {min_rows}"
-        )
-        table = conform(table, family, rare)
-    return Sweep(table, measure_steps(table, family), seen < len(table))
-
-
-def fit_table(table: Table, family: Product, options: FitOptions) -> Fitted:
-    asked = options.components if options.init is None else options.init.components
+def fit_table(table: Table, family: Product, options: FitOptions) -> Fit:
+    asked, init, min_rows = options.asked, options.init, options.min_rows
     check_size(asked, family)
-    if options.init is None and asked != "auto" and len(table) < asked:
+    if init is None and asked != "auto" and len(table) < asked:
         raise ShardfuseError(
             f"{table.name}: {len(table)} row(s) cannot be split among {asked} components; "
             "lower -k, or use -k auto"
         )
-    rows = open_rows(table, family, options.min_rows)
-    rows.family = family = rows.family.with_step(family.step)
-    start = None
-    if options.init is not None:
-        start = Start(replace(options.init, family=family))
-    elif asked != 1:
-        start = find_start(rows, asked, options.restarts, options.min_rows, options.seed)
-    run = _converge(rows, None if start is None else start.mixture, options)
-    free = options.init is None and options.max_iter is None
-    if free and asked != "auto" and run.mixture.components < asked:
-        run = _refilled(rows, run, asked, options)
-    steady = statistics = family.conceal(run.statistics, options.min_rows)
-    if options.init is None and len(statistics) > 1:
-        steady = drawn_together(rows, run, family.shrink(statistics))
-    mixture = Mixture.estimate(family, steady)
-    _warn_about(table.name, run, asked, options)
-
-    stepped = options.init is not None and options.max_iter == 1
-    record = Record(
-        method="fit",
-        asked=asked,
-        loglik=_training_loglik(rows, mixture, statistics),
-        iterations=run.iterations,
-        converged=run.converged,
-        slots=tuple(run.slots.tolist()) if stepped else None,
-        unnamed_width=table.unnamed_width,
-    )
-    detail = None
-    if options.detail and start is not None and start.fine is not None:
-        detail = summarize_finely(rows, start.fine, run, options.min_rows)
-    return Fitted(
-        family, mixture.weights, mixture.parameters, rows.weight, (), statistics, detail, record
-    )
+    data = prepare(table, family, min_rows, sort=init is None and asked != 1)
+    if asked != 1:
+        # With many columns even a sizeable cluster gets no component, but it is no outlier.
+        by_bic = min(min_auto_rows(data, 0), len(data) // 100) if asked == "auto" else 0
+        data = without_wild_rows(data, max(min_rows, by_bic), init)
+    if init is not None:
+        start = Start(replace(init, family=data.family))
+    elif asked == 1:
+        start = Start(None)
+    else:
+        start = find_start(data, asked, options.restarts, min_rows, options.seed)
+    run, schedule = _run_em(data, start.mixture, options)
+    if init is None and options.max_iter is None and asked != "auto":
+        run = _refilled(data, run, asked, options)
+    return Fit(data, options, run, schedule, start.fine)
 
 
-def _converge(rows: Sweep, start: Mixture | None, options: FitOptions) -> Run:
-    family = rows.family
-    alone = start is None or start.components == 1
-    if start is None or (alone and not rows.gaps.any()):
-        statistics = rows.summarize()
+def _run_em(data: Dataset, start: Mixture | None, options: FitOptions) -> tuple[Run, Schedule]:
+    family, regularised = data.family, options.init is None
+    if start is None or (start.components == 1 and not data.has_missing.any()):
+        statistics = summarise(data)
         start = Mixture.estimate(family, statistics)
-        pairs = zip(statistics.blocks, family.places, strict=True)
-        if not any(block.joint and rows.gaps[place].any() for block, place in pairs):
-            return Run(start, statistics, np.nan, 1, True, np.zeros(1, dtype=int))
-    work = rows.work(start.components)
-    tol = 1e-12 if alone else default_tol(rows, start.components)
-    tol = tol if options.tol is None else options.tol
-    # From a given start, a user may well compare each step with another program's.
-    single = not alone and not 0 < tol < 1e-6 and work > (1e6 if options.init is None else 2.5e7)
-    schedule = Schedule(options.max_iter or MAX_ITER, tol, options.min_rows, single)
-    exact_finish = work < WORTH_SINGLE or schedule.max_iter == 1
-    return em(rows, start, replace(schedule, exact_finish=exact_finish))
+        pairs = zip(statistics.blocks, family.positions, strict=True)
+        if not any(isinstance(m, FullMoments) and data.has_missing[at].any() for m, at in pairs):
+            return Run(start, statistics, np.nan, 1, True, np.zeros(1, dtype=int)), Schedule(1, 0)
+        regularised &= options.asked != 1 or not has_mle(family, statistics)
+    work = budgets.work(data, start.components)
+    exact = start.components == 1 and (not regularised or has_mle(family, summarise(data)))
+    tol = options.tol
+    if tol is None:
+        tol = EXACT_TOL if exact else tolerance(data, start.components)
+    least = budgets.MIN_SINGLE_WORK if options.init is None else budgets.MIN_SINGLE_WORK_FROM_INIT
+    max_iter = options.max_iter or budgets.MAX_ITER
+    strict_iter = budgets.affordable(budgets.STRICT_WORK, work, 0, budgets.MAX_STRICT_ITER)
+    schedule = Schedule(
+        max_iter,
+        tol,
+        options.min_rows,
+        single=not exact and not 0 < tol < 1e-6 and work > least,
+        exact_finish=work < budgets.CHEAP_PASS or max_iter == 1,
+        m_step=m_step_with_prior if regularised and data.has_missing.any() else Mixture.estimate,
+        strict_iter=strict_iter if options.tol is None else 0,
+    )
+    return em(data, start, schedule), schedule
 
 
-def _refilled(rows: Sweep, run: Run, size: int, options: FitOptions) -> Run:
-    """Replace components that dwindled on the way, if the rows can bear others."""
+def _refilled(data: Dataset, run: Run, size: int, options: FitOptions) -> Run:
+    """Replace components that became too small on the way, if the rows can bear others."""
     rng = np.random.default_rng(options.seed)
-    search = Search(large_sample(rows, rng), rng, options.min_rows)
     for _ in range(3):
-        if (grown := search.restore(run, size)) is run:
+        if run.mixture.components == size:
             break
-        run = max(run, _converge(rows, grown.mixture, options), key=Run.rank)
+        grown = Search(large_sample(data, rng), rng, options.min_rows).refill(run, size)
+        if grown is run:
+            break
+        run = max(run, _run_em(data, grown.mixture, options)[0], key=Run.rank)
     return run
-
-
-def _training_loglik(rows: Sweep, mixture: Mixture, statistics: Statistics) -> float:
-    correlated = any(block.joint and block.mean.size > 1 for block in statistics.blocks)
-    if mixture.components > 1 or correlated or rows.gaps.any():
-        return rows.loglik(mixture)
-    own = mixture.family.expected_loglik(mixture.parameters, statistics, paired=True)
-    return float(own[0]) + rows.base
-
-
-def _warn_about(name: str, run: Run, asked: Size, options: FitOptions) -> None:
-    family, size = run.mixture.family, run.mixture.components
-    if asked != "auto" and size < asked and options.max_iter != 1:
-        warn(
-            f"{name}: fitted {size} component(s), not {asked}: the others found no distinct rows, "
-            f"or fewer than --min-rows {options.min_rows}"
-        )
-    if not run.converged and options.max_iter is None and options.tol is None:
-        warn(f"{name}: EM had not settled after {MAX_ITER} iterations; raise --max-iter")
-    total = run.statistics.total()
-    if (flat := family.without_spread(total) & (family.observed(total)[0] > 0)).any():
-        names = ", ".join(map(repr, np.array(family.columns)[flat].tolist()))
-        warn(f"{name}: no spread in {names}, so the model's spread there is only a floor")

@@ -1,29 +1,28 @@
-"""Unit-free k-means, which gives EM its starts."""
+"""k-means on standardised rows, which gives EM its starts."""
 
 from functools import partial
 
 import numpy as np
 
-from shardfuse.families.kernel import Frame
+from shardfuse.families.capabilities import embed
+from shardfuse.families.kernel import Standardiser
 from shardfuse.families.product import Product
 from shardfuse.parallel.threads import in_threads
-from shardfuse.statistics.statistics import ratio, renumber
+from shardfuse.statistics.groups import ratio, renumber
 from shardfuse.table import Array
 
 LLOYD_ROUNDS = 8
-MANY = 24  # columns from which it pays to learn which of them matter
-NEIGHBOURS = 3
 THIN = 1e-3  # variance, of standardised columns
 HORIZON = 5.0  # standard deviations within which the sphere is about flat
 
 
-def embed(family: Product, rows: Array) -> Array:
+def coordinates(family: Product, rows: Array) -> Array:
     """Return (coordinates, rows): standardised, and then projected on a sphere.
 
     The projection keeps outliers from claiming centres, and with many columns compares rows by
-    direction, as their lengths are mostly noise. A gap sits at the centre.
+    direction, as their lengths are mostly noise. A missing value sits at the centre.
     """
-    parts = ((f, f.embed(f.transform(x)).astype(float, order="C")) for f, x in family.parts(rows))
+    parts = ((f, embed(f, x).astype(float, order="C")) for f, x in family.parts(rows))
     # Indicators are left as they are: standardised, one column of labels would drown all others.
     points = np.concatenate(
         [2 * np.nan_to_num(p) if f.labelled else _standard(p) for f, p in parts]
@@ -31,14 +30,12 @@ def embed(family: Product, rows: Array) -> Array:
     points -= np.clip(points, -5, 5).mean(1, keepdims=True)
     if 1 < len(points) <= min(200, len(rows) / 4):
         points = _with_thin_directions(points)
-    if len(family.columns) >= MANY and len(rows) >= 10 * NEIGHBOURS:
-        points *= _relevance(points[:, :: max(1, len(rows) // 500)])
     return _on_sphere(points)
 
 
 def _standard(points: Array) -> Array:
     """Centre on the median, and divide by a deviation that a few outliers do not sway."""
-    points -= Frame.around(points[:, :2048]).centre[:, None]
+    points -= Standardiser.of(points[:, :: 1 + points.shape[1] // 2048]).centre[:, None]
     sizes = np.abs(np.nan_to_num(points, copy=False))
     sizes.sort(axis=1)
     usual = sizes[:, [int(0.98 * (sizes.shape[1] - 1))]]
@@ -62,26 +59,6 @@ def _with_thin_directions(points: Array) -> Array:
 def _on_sphere(points: Array) -> Array:
     points = np.vstack([points, np.full(points.shape[1], HORIZON)])
     return np.divide(points, np.sqrt(np.einsum("jn,jn->n", points, points)), out=points)
-
-
-def _relevance(points: Array) -> Array:
-    """Scale each coordinate by how alike it is in neighbouring rows.
-
-    Standardising makes noise as loud as signal, and among many coordinates noise wins.
-    """
-    points, scale = np.clip(points, -5, 5).astype(np.float32), np.ones((len(points), 1))
-    variance = points.var(1, keepdims=True)
-    for _ in range(3):
-        placed = _on_sphere(points * scale).astype(np.float32)
-        likeness, apart = placed.T @ placed, np.zeros_like(variance)
-        own = nearest = np.arange(len(likeness))
-        for _ in range(NEIGHBOURS):
-            likeness[own, nearest] = -1
-            nearest = likeness.argmax(1)
-            apart += ((points - points[:, nearest]) ** 2).mean(1, keepdims=True) / (2 * NEIGHBOURS)
-        signal = np.clip(ratio(variance, apart + 0.01 * variance) - 1, 0.01, None)
-        scale = np.sqrt(signal / signal.mean())
-    return scale
 
 
 def kmeans(points: Array, size: int, rng: np.random.Generator, weights: Array | None) -> Array:

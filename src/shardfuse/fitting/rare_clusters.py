@@ -1,63 +1,78 @@
-"""Clusters too rare for a sample to have shown."""
+"""Finding clusters that are too rare for a sample to have shown."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardfuse.engine.dataset import Sweep
-from shardfuse.engine.em import Run, fold
-from shardfuse.fitting.search import ROUGH, Search, subsample
+from shardfuse.engine.dataset import Dataset
+from shardfuse.engine.e_step import assign, e_step, map_posteriors, rough_densities, summarise
+from shardfuse.engine.em import Run
+from shardfuse.fitting.search import ROUGH_TOL, Search
+from shardfuse.fitting.subsample import subsample
+from shardfuse.mixture.estimation import min_samples, smooth_if_undersampled
 from shardfuse.mixture.mixture import Mixture
-from shardfuse.mixture.reduction import agglomerate, steadied
-from shardfuse.statistics.statistics import renumber, stack
-from shardfuse.table import Array
+from shardfuse.mixture.reduction import agglomerate, merge_small
+from shardfuse.statistics.groups import renumber
+from shardfuse.statistics.statistics import stack
+from shardfuse.table import Array, Table
 
-SURPRISE = 10  # nats below the sample's first percentile
-MOST_BIRTHS = 8
+SURPRISE = 10  # nats below the first percentile, from which a row counts as unexplained
+MAX_CLUSTERS = 8
 
 
 @dataclass(frozen=True)
-class Rarities:
-    """A sample with the rows that it failed to explain added at its end, and weighted to match."""
+class RareClusters:
+    """A stratified sample: the usual rows, and then the unexplained ones, weighted to match."""
 
     search: Search
-    births: Array  # a partition of the added rows
+    groups: Array  # a partition of the unexplained rows
 
-    def grown(self, mixture: Mixture) -> Run:
-        """Return the mixture with further components for the added rows."""
-        groups = renumber(self.search.rows.assign(mixture)[: -len(self.births)])
-        return self.search.settle(np.concatenate([groups, groups.max() + 1 + self.births]), 4)
+    def added_to(self, mixture: Mixture) -> Run:
+        """Return a run of the mixture with further components for the unexplained rows."""
+        usual = renumber(assign(self.search.data, mixture)[: -len(self.groups)])
+        return self.search.from_partition(np.concatenate([usual, usual.max() + 1 + self.groups]), 4)
 
-    def beside(self, fine: Mixture) -> Mixture:
-        """Make room among these components for the added rows. A pass over all rows will follow."""
-        rows, family, count = self.search.rows, self.search.rows.family, len(self.births)
-        usual, added = (rows.of(rows.table.take(s)) for s in (slice(-count), slice(-count, None)))
+    def merged_into(self, mixture: Mixture) -> Mixture:
+        """Return a mixture of the same size that has room for the unexplained rows."""
+        data, family, count = self.search.data, self.search.data.family, len(self.groups)
+        usual, rare = (
+            data.with_table(data.table.take(rows)) for rows in (slice(-count), slice(-count, None))
+        )
         # One step without them, as a rare row that was in the sample has widened a component.
-        narrowed, _ = fold(family, usual.step(fine, single=True, again=False).statistics, 1)
-        both = steadied(family, stack([narrowed, added.summarize(self.births)]))
-        return Mixture.estimate(family, both.merge(agglomerate(family, both, fine.components)))
+        narrowed, _ = merge_small(family, e_step(usual, mixture, True, False).statistics, 1)
+        both = smooth_if_undersampled(family, stack([narrowed, summarise(rare, self.groups)]))
+        return Mixture.estimate(family, both.merge(agglomerate(family, both, mixture.components)))
 
 
-def find_rarities(rows: Sweep, search: Search, index: Array, mixture: Mixture) -> Rarities | None:
-    """Score all rows under a mixture that was fitted to the sample at `index`."""
-    fresh, _ = subsample(rows, 2000, search.rng)  # the fitted rows themselves score too well
-    sampled, usual = search.rows.rough_densities(mixture), fresh.rough_densities(mixture)
-    bar = np.sort(usual)[len(usual) // 100] - SURPRISE
-
-    def poorly_explained(densities: Array, _: Array, span: slice) -> tuple[Array, float]:
-        found = np.flatnonzero(densities < bar)
-        return span.start + found, float((bar - densities[found]).sum())
-
-    found, shortfalls = zip(*rows.posteriors(mixture, poorly_explained, True), strict=True)
-    rare, common = np.concatenate(found), index[sampled >= bar]
-    if len(rare) < max(search.min_rows, 2) or sum(shortfalls) < ROUGH * len(rows):
+def find_rare_clusters(data: Dataset, search: Search, mixture: Mixture) -> RareClusters | None:
+    """Score all rows under a mixture that was fitted to the search's sample."""
+    sample = search.data
+    if sample is data:
         return None
-    if sum(shortfalls) + SURPRISE * len(rare) < rows.family.added_parameters() / 2:
+    fresh = rough_densities(
+        subsample(data, 2000, search.rng), mixture
+    )  # fitted rows score too well
+    bar = np.sort(fresh)[len(fresh) // 100] - SURPRISE
+
+    def unexplained(densities: Array, _: Array, span: slice) -> tuple[Array, float]:
+        shortfall = data.weighted_sum(np.clip(bar - densities, 0, 1e30), span)
+        return span.start + np.flatnonzero(densities < bar), shortfall / data.weight
+
+    found, shortfalls = zip(*map_posteriors(data, mixture, unexplained, True), strict=True)
+    rare, gain = np.concatenate(found), sum(shortfalls)
+    if len(rare) < max(search.min_rows, 2) or gain < ROUGH_TOL:
+        return None
+    if gain * data.n_samples + SURPRISE * len(rare) < data.family.component_parameters / 2:
         return None  # a component gains as much by chance, so these are only a tail
-    shown = search.rng.permutation(rare)[: len(index) // 4]
-    table = rows.table.take(np.concatenate([common, shown]))
-    weights = np.ones(len(table)) if table.weights is None else table.weights.copy()
-    weights[len(common) :] *= len(rare) / len(shown) * len(common) / max(len(rows) - len(rare), 1)
-    both = replace(search, rows=rows.of(replace(table, weights=weights)))
-    births = min(MOST_BIRTHS, 1 + len(shown) // (10 + 2 * rows.family.scarcity()))
-    return Rarities(both, both.cluster(births, slice(len(common), None)))
+    usual = sample.table.take(np.flatnonzero(rough_densities(sample, mixture) >= bar))
+    shown = data.table.take(search.rng.permutation(rare)[: len(sample) // 4])
+    scale = len(rare) / len(shown) * sample.weight / data.weight
+    weights = np.concatenate([_weights(usual), scale * _weights(shown)])
+    table = replace(usual, source=np.vstack([usual.rows(), shown.rows()]), weights=weights)
+    both = replace(search, data=replace(sample.with_table(table), weights_are_counts=False))
+    n_clusters = min(MAX_CLUSTERS, 1 + len(shown) // (10 + 2 * min_samples(data.family)))
+    return RareClusters(both, both.cluster(n_clusters, slice(len(usual), None)))
+
+
+def _weights(table: Table) -> Array:
+    return np.ones(len(table)) if table.weights is None else table.weights

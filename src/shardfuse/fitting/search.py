@@ -1,76 +1,99 @@
-"""Finding a good optimum: fit too many components to a sample, then merge the spare ones away."""
+"""The moves from which a search for a good optimum is built: cluster, run EM, split and merge."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from shardfuse.engine.dataset import Sweep
-from shardfuse.engine.em import Run, Schedule, em, fold
-from shardfuse.fitting.held_out import HeldOut
-from shardfuse.fitting.kmeans import embed, kmeans
+from shardfuse.engine.dataset import Dataset
+from shardfuse.engine.e_step import assign, e_step, summarise
+from shardfuse.engine.em import Run, Schedule, em
+from shardfuse.families.product import Product
+from shardfuse.fitting.held_out import LeaveOneOutStep
+from shardfuse.fitting.kmeans import coordinates, kmeans
+from shardfuse.mixture.estimation import UNDERSAMPLED, min_samples, smooth, with_prior
 from shardfuse.mixture.mixture import Mixture
-from shardfuse.mixture.reduction import agglomerate
-from shardfuse.statistics.statistics import Statistics, members
+from shardfuse.mixture.reduction import agglomerate, merge_small
+from shardfuse.statistics.groups import members
+from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array
 
-SETTLING = 10  # passes that turn a partition into a mixture
-ROUGH = 1e-3  # nats per row per pass, for work that only has to rank candidates
+START_ITER = 10  # turn a partition into a mixture
+ROUGH_TOL = 1e-3  # nats per row per iteration, for runs that only have to be ranked
+
+
+def tolerance(data: Dataset, n_components: int) -> float:
+    """Return a gain per iteration that is small beside the sampling error of the estimate."""
+    noise = data.family.free_parameters(n_components) / data.n_samples
+    return float(np.clip(2e-2 * noise, 2e-4, 3e-3))
+
+
+def is_undersampled(data: Dataset, n_components: int) -> bool:
+    return len(data) < UNDERSAMPLED * n_components * min_samples(data.family)
+
+
+def m_step_with_prior(family: Product, statistics: Statistics) -> Mixture:
+    return Mixture.estimate(family, with_prior(statistics))
 
 
 @dataclass(frozen=True)
 class Search:
     """Moves among mixtures, on rows that are few enough to pass over many times."""
 
-    rows: Sweep
+    data: Dataset
     rng: np.random.Generator
     min_rows: float
-    held_out: bool = True  # whether scarce components get held-out steps
+    leave_one_out: bool = True  # whether undersampled components get leave-one-out steps
 
-    def scarce(self, size: int) -> bool:
-        return self.held_out and self.rows.scarce(size)
+    def holds_out(self, n_components: int) -> bool:
+        """Say whether a run of this size scores each row by components fitted without it."""
+        return self.leave_one_out and is_undersampled(self.data, n_components)
 
     @cached_property
-    def overall(self) -> Statistics:
-        start = Mixture.estimate(self.rows.family, self.rows.summarize())
-        return em(self.rows, start, Schedule(60, ROUGH / 10)).statistics
+    def one_component(self) -> Statistics:
+        start = Mixture.estimate(self.data.family, summarise(self.data))
+        schedule = Schedule(60, ROUGH_TOL / 10, m_step=m_step_with_prior)
+        return em(self.data, start, schedule).statistics
 
-    def improve(self, start: Statistics, passes: int, tol: float = ROUGH) -> Run:
+    def improve(self, start: Statistics, max_iter: int, tol: float = ROUGH_TOL) -> Run:
         """Run EM from these statistics."""
-        family = self.rows.family
-        start, _ = fold(family, start, 0)
-        if self.scarce(len(start)):
-            schedule = Schedule(min(passes, SETTLING), tol, self.min_rows, momentum=False)
-            return em(HeldOut(self.rows), Mixture.estimate(family, start), schedule)
-        return em(self.rows, Mixture.estimate(family, start), Schedule(passes, tol, self.min_rows))
+        family = self.data.family
+        start, _ = merge_small(family, start, 0)
+        if self.holds_out(len(start)):
+            schedule = Schedule(min(max_iter, START_ITER), tol, self.min_rows, momentum=False)
+            return em(LeaveOneOutStep(self.data), Mixture.estimate(family, start), schedule)
+        m_step = m_step_with_prior if self.data.has_missing.any() else Mixture.estimate
+        schedule = Schedule(max_iter, tol, self.min_rows, m_step=m_step)
+        return em(self.data, m_step(family, start), schedule)
 
-    def settle(self, groups: Array, passes: int = SETTLING) -> Run:
-        """Run EM from a partition of the rows."""
-        size = int(groups.max()) + 1
-        if self.rows.gaps.any():
-            # EM forgets a crude filling very slowly, so begin with one Gaussian's regressions.
-            copies = Mixture.estimate(self.rows.family, self.overall[np.zeros(size, dtype=int)])
-            start = self.rows.step(copies, single=True, groups=groups).statistics
-            return self.improve(self.rows.family.smooth(start)[0], passes)
-        if not self.scarce(size):
-            return self.improve(self.rows.summarize(groups, single=True), passes)
-        stepper = HeldOut(self.rows)
-        start = stepper.start((groups == np.arange(size)[:, None]).astype(np.float32))
-        schedule = Schedule(passes, ROUGH, self.min_rows, momentum=False)
-        return em(stepper, Mixture.estimate(self.rows.family, start), schedule)
+    def from_partition(self, groups: Array, max_iter: int = START_ITER) -> Run:
+        """Run EM from a group number for each row."""
+        data, family, n_groups = self.data, self.data.family, int(groups.max()) + 1
+        if data.has_missing.any():
+            # EM forgets a crude imputation very slowly, so begin with one Gaussian's regressions.
+            copies = m_step_with_prior(family, self.one_component[np.zeros(n_groups, dtype=int)])
+            start = e_step(data, copies, single=True, groups=groups).statistics
+            return self.improve(smooth(family, start)[0], max_iter)
+        if not self.holds_out(n_groups):
+            return self.improve(summarise(data, groups, single=True), max_iter)
+        step = LeaveOneOutStep(data)
+        start = step.start((groups == np.arange(n_groups)[:, None]).astype(np.float32))
+        schedule = Schedule(max_iter, ROUGH_TOL, self.min_rows, momentum=False)
+        return em(step, Mixture.estimate(family, start), schedule)
 
-    def cluster(self, size: int, chosen: Array | slice = slice(None)) -> Array:
-        """Partition the chosen rows by k-means."""
-        table = self.rows.table
-        points = embed(self.rows.family, table.rows(chosen))
-        return kmeans(points, size, self.rng, table.row_weights(chosen))
+    def cluster(self, n_groups: int, rows: Array | slice = slice(None)) -> Array:
+        """Partition these rows by k-means."""
+        table = self.data.table
+        points = coordinates(self.data.family, table.rows(rows))
+        return kmeans(points, n_groups, self.rng, table.row_weights(rows))
 
-    def divide(self, mixture: Mixture, extra: int) -> Array:
-        """Partition the rows by component, with `extra` more parts cut from the heavier ones."""
-        groups, count = self.rows.assign(mixture), 0
+    def split(self, mixture: Mixture, extra: int) -> Array:
+        """Partition the rows by component, and cut `extra` more groups from the heavier ones."""
+        groups, count = assign(self.data, mixture), 0
         parts = members(groups)
-        weight = np.bincount(groups, self.rows.table.weights)
+        weight = np.bincount(groups, self.data.table.weights)
         odds = np.sqrt(weight[weight > 0]) * [len(rows) >= 2 * self.min_rows for rows in parts]
+        # Systematic sampling, which gives each component its expected number of cuts within one.
         cuts = np.diff(
             np.floor(np.cumsum([0, *odds]) * extra / (odds.sum() or 1) + self.rng.random())
         )
@@ -79,28 +102,15 @@ class Search:
             count = groups[rows].max() + 1
         return groups
 
-    def merge(self, run: Run, size: int, passes: int = 40, tol: float = ROUGH) -> Run:
-        """Merge a run's components down to `size`, and go on with EM."""
-        groups = agglomerate(self.rows.family, run.statistics, size)
-        return self.improve(run.statistics.merge(groups), passes, tol)
+    def merge(self, run: Run, n_components: int, max_iter: int = 40, tol: float = ROUGH_TOL) -> Run:
+        """Merge a run's components down to `n_components`, and go on with EM."""
+        groups = agglomerate(self.data.family, run.statistics, n_components)
+        return self.improve(run.statistics.merge(groups), max_iter, tol)
 
-    def restore(self, run: Run, size: int) -> Run:
-        """Replace components that were folded away, if the rows can bear others."""
+    def refill(self, run: Run, n_components: int) -> Run:
+        """Replace components that became too small, by splitting others if their rows allow it."""
         for _ in range(2):
-            if (missing := size - run.mixture.components) > 0:
-                grown = self.settle(self.divide(run.mixture, missing), 2 * SETTLING)
+            if (lost := n_components - run.mixture.components) > 0:
+                grown = self.from_partition(self.split(run.mixture, lost), 2 * START_ITER)
                 run = grown if grown.mixture.components > run.mixture.components else run
         return run
-
-
-def subsample(rows: Sweep, count: int, rng: np.random.Generator) -> tuple[Sweep, Array]:
-    """Return a random `count` of the rows and their positions; all, if that saves little."""
-    if len(rows) < 1.3 * count:
-        return rows, np.arange(len(rows))
-    index = np.sort(rng.choice(len(rows), count, replace=False, shuffle=False))
-    return rows.of(rows.table.take(index)), index
-
-
-def large_sample(rows: Sweep, rng: np.random.Generator) -> Sweep:
-    """As many rows as may be copied without a thought for memory."""
-    return subsample(rows, 2**21 // len(rows.family.columns), rng)[0]

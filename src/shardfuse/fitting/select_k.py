@@ -1,101 +1,104 @@
-"""Choosing the number of components by BIC, on the way down from too many."""
+"""Choosing the number of components by BIC, merging downwards from too many."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from shardfuse.engine.em import Run
+from shardfuse.fitting.budgets import COSTLY_PASS, work
 from shardfuse.fitting.search import Search
-from shardfuse.statistics.statistics import ratio
+from shardfuse.statistics.groups import ratio
 
-LARGEST_AUTO = 64
-KEPT_SHARE = 0.55  # a start was large enough if at most this share of it is kept
-COSTLY = 1e9  # work per pass
+MAX_AUTO_COMPONENTS = 64
+KEPT_SHARE = 0.55  # a start was large enough if at most this share of its components is kept
 FLAT_SIZE = 16  # from which a few components more or less may hardly matter
-SAMPLING_CHARGE = 1.5  # per parameter and sampled row; noise alone gains about 0.5
+SAMPLING_PENALTY = 1.5  # per parameter and sampled row; noise alone gains about 0.5
 
 
-def _charge(rows: float) -> float:
-    """BIC's, for one parameter, in nats per row."""
-    return float(np.log(max(rows, 8)) / (2 * rows))
+def _bic_penalty(n_samples: float) -> float:
+    """Return BIC's penalty for one parameter, in nats per row."""
+    return float(np.log(max(n_samples, 8)) / (2 * n_samples))
 
 
-def penalised(run: Run, rows: float) -> float:
-    """Return -BIC / (2 rows), less what a fit to a sample of those rows gains by chance."""
+def penalised_loglik(run: Run, n_samples: float) -> float:
+    """Return -BIC / (2 n), less what the run gained by chance if it saw only a sample."""
     statistics = run.statistics
     share = statistics.weight / statistics.weight.sum()
-    chance = np.maximum(ratio(share, statistics.lines) - 1 / rows, 0).mean()
-    charge = _charge(rows) + SAMPLING_CHARGE * chance
-    return float(run.loglik - run.mixture.family.free_parameters(len(share)) * charge)
+    chance = np.maximum(ratio(share, statistics.effective_n) - 1 / n_samples, 0).mean()
+    penalty = _bic_penalty(n_samples) + SAMPLING_PENALTY * chance
+    return float(run.loglik - run.mixture.family.free_parameters(len(share)) * penalty)
 
 
 class Descent:
-    """Merges components away for as long as BIC gains by it."""
+    """Merges components for as long as BIC improves, in strides that shrink near the best size."""
 
-    def __init__(self, search: Search, run: Run, rows: float) -> None:
-        self.search, self.rows, family = search, rows, search.rows.family
+    def __init__(self, search: Search, run: Run, n_samples: float) -> None:
+        self.search, self.n_samples = search, n_samples
         # Progress has to be followed until it is small beside one component's penalty.
-        self.tol = family.added_parameters() / len(search.rows) / 20
-        passes = 4 if self._costly(run.mixture.components) else 10
-        self.best = self.above = search.improve(run.statistics, passes, self.tol)
-
-    def _costly(self, size: int) -> bool:
-        return self.search.rows.work(size) >= COSTLY
-
-    def _flat_towards(self, other: Run) -> bool:
-        """Whether BIC changes by under half of what the components between are charged."""
-        apart = abs(other.mixture.components - self.size)
-        difference = penalised(self.best, self.rows) - penalised(other, self.rows)
-        charge = self.search.rows.family.added_parameters() * _charge(self.rows)
-        return difference < apart * charge / 2
-
-    def _close_call(self, below: Run) -> bool:
-        """Whether BIC is so flat on both sides that a finer search would rank only noise."""
-        near = self.size >= FLAT_SIZE and 6 * (self.size - below.mixture.components) <= self.size
-        return near and self._flat_towards(below) and self._flat_towards(self.above)
-
-    def attempt(self, size: int, start: Run | None = None) -> Run:
-        """Merge the best run, or `start`, down to `size`, and keep the result if it is better."""
-        passes = 4 if self._costly(size) else 12
-        trial = self.search.merge(start or self.best, max(size, 1), passes, self.tol)
-        ours, theirs = (penalised(run, self.rows) for run in (trial, self.best))
-        # Going back up has to gain something, or two equal sizes would take turns for ever.
-        if ours >= theirs + (self.tol if size >= self.size else 0):
-            self.best, self.above = trial, start or self.best
-        return trial
+        self.tol = search.data.family.component_parameters / len(search.data) / 20
+        max_iter = 4 if self._is_costly(run.mixture.components) else 10
+        self.best = self.above = search.improve(run.statistics, max_iter, self.tol)
 
     @property
     def size(self) -> int:
         return self.best.mixture.components
 
+    def attempt(self, size: int, start: Run | None = None) -> Run:
+        """Merge the best run, or `start`, down to `size`, and keep the result if it is better."""
+        max_iter = 4 if self._is_costly(size) else 12
+        trial = self.search.merge(start or self.best, max(size, 1), max_iter, self.tol)
+        # Going back up has to gain something, or two equal sizes would take turns for ever.
+        if self._shortfall(trial) <= (-self.tol if size >= self.size else 0):
+            self.best, self.above = trial, start or self.best
+        return trial
+
     def finish(self, stride: int = 0) -> Run:
+        """Descend to the best size, and return its run."""
         stride = stride or max(1, self.size // 3)
         while self.size > 1:
             trial = self.attempt(self.size - stride)
             if trial is self.best:
                 stride = max(1, min(stride, self.size // 3))
-            elif self._close_call(trial):
+            elif self._is_flat(trial):
                 return self.best
             elif stride > 1:
                 stride //= 2
             elif self.size == 2 or self.attempt(self.size - 2, trial) is not self.best:
                 break
-        # A long stride may have passed over the best size.
-        while (gap := self.above.mixture.components - self.size) > 1:
-            if (trial := self.attempt(self.size + gap // 2, self.above)) is self.best:
-                return self.finish(max(1, gap // 4))
+        # A long stride may have passed over the best size, so bisect what it skipped.
+        while (skipped := self.above.mixture.components - self.size) > 1:
+            if (trial := self.attempt(self.size + skipped // 2, self.above)) is self.best:
+                return self.finish(max(1, skipped // 4))
             self.above = trial
         return self.best
 
+    def _is_costly(self, size: int) -> bool:
+        return work(self.search.data, size) >= COSTLY_PASS
 
-def choose_size(
-    overfit: Callable[[int], tuple[Search, Run]], first: int, largest: int, rows: float
+    def _shortfall(self, run: Run) -> float:
+        return penalised_loglik(self.best, self.n_samples) - penalised_loglik(run, self.n_samples)
+
+    def _is_flat(self, below: Run) -> bool:
+        """Say whether BIC changes so little on both sides that a finer search would rank noise."""
+        each = self.search.data.family.component_parameters * _bic_penalty(self.n_samples)
+        near = self.size >= FLAT_SIZE and 6 * (self.size - below.mixture.components) <= self.size
+        return near and all(
+            self._shortfall(run) < abs(run.mixture.components - self.size) * each / 2
+            for run in (below, self.above)
+        )
+
+
+def select_k(
+    overfit: Callable[[int], tuple[Search, Run]], first: int, largest: int, n_samples: float
 ) -> tuple[Search, Run]:
-    """Double the starting size until BIC leaves components to spare."""
+    """Return the run with the best BIC. `overfit` gives a run of about the size that it is asked.
+
+    That size doubles from `first` until BIC prefers clearly fewer components.
+    """
     size = min(first, largest)
     while True:
-        search, fine = overfit(size)
-        descent = Descent(search, fine, rows)
+        search, run = overfit(size)
+        descent = Descent(search, run, n_samples)
         descent.attempt(int(KEPT_SHARE * size))
         if size >= largest or descent.size <= KEPT_SHARE * size:
             best = descent.finish()

@@ -1,89 +1,74 @@
-"""Spare components: those that differ from a neighbour by little more than chance.
+"""Split-merge EM (after Ueda et al. 2000), which moves components to where they are needed.
 
-A start from a small sample can leave one cluster with two components, and a faint one with none.
+EM alone can leave two components on one cluster, and none on a faint cluster nearby.
 """
-
-from dataclasses import replace
 
 import numpy as np
 
-from shardfuse.engine.dataset import Sweep
+from shardfuse.engine.dataset import Dataset
+from shardfuse.engine.e_step import assign, rough_densities, summarise
 from shardfuse.engine.em import Run
-from shardfuse.fitting.search import Search, large_sample
+from shardfuse.fitting.search import ROUGH_TOL, Search
+from shardfuse.fitting.subsample import large_sample
 from shardfuse.mixture.mixture import Mixture
 from shardfuse.mixture.reduction import agglomerate
-from shardfuse.statistics.statistics import Statistics, renumber, stack
+from shardfuse.statistics.groups import renumber
+from shardfuse.statistics.statistics import Statistics, stack
 from shardfuse.table import Array
 
-# These three are in nats for each parameter of one component.
-CHANCE = 0.7  # what a spare component gains once EM has settled
-SPARE = 1.5  # the most that merging it is then estimated to cost
-SUSPECT = 5.0  # and the most if it shares its rows, as the estimate then errs high
-MANY_PARAMETERS = 100  # in one component; with fewer, chance gains vary too much to correct for
-PASSES = 6  # show whether a new component has found a cluster
+# The most that merging a redundant component is estimated to cost, in nats for each parameter.
+REDUNDANT = 1.5
+MAYBE_REDUNDANT = 5.0  # if it shares its rows with another, since the estimate then errs high
+TRIAL_ITER = 6  # show whether a new component has found a cluster
 ROUNDS = 3
 
 
-def may_have_spares(rows: Sweep, run: Run) -> bool:
-    """Whether more rows than these could show any component to be spare."""
-    return _groups(rows, run, SUSPECT).max() + 1 < run.mixture.components
+def split_merge(
+    search: Search, run: Run, groups: Array, max_iter: int, tol: float = ROUGH_TOL
+) -> Run:
+    """Merge a run's components by `groups`, split off as many new ones, and run EM."""
+    merged = run.statistics.merge(groups)
+    start = _split_off_worst(search.data, merged, len(groups) - len(merged), search.rng)
+    return search.improve(start, max_iter, tol)
 
 
-def respend(search: Search, run: Run, size: int, tol: float) -> Run:
-    """Merge spare components away, and begin others on the rows that are explained worst."""
-    rows = search.rows
+def move_redundant(search: Search, run: Run, tol: float) -> Run:
+    """Make split-merge moves for as long as some components gain little more than chance."""
+    data = search.data
     for attempt in range(ROUNDS):
-        groups = _groups(rows, run, SPARE)
+        size, groups = run.mixture.components, redundant_groups(data, run, REDUNDANT)
         if groups.max() + 1 == size and not attempt:
-            groups = _groups(rows, run, SUSPECT, overlapping=True, least=size - 1)
-        # With most of them to spare, EM finds any other cluster by itself.
-        if not 0 < (spare := size - groups.max() - 1) <= size / 2:
+            groups = redundant_groups(data, run, MAYBE_REDUNDANT, overlapping=True, least=size - 1)
+        # With most of them redundant, EM finds any other cluster by itself.
+        if not 0 < size - groups.max() - 1 <= size / 2:
             break
-        start = _with_births(rows, run.statistics.merge(groups), spare, search.rng)
-        trial = search.improve(start, PASSES, tol)
+        trial = split_merge(search, run, groups, TRIAL_ITER, tol)
         gain, run = trial.loglik - run.loglik, max(run, trial, key=Run.rank)
-        if gain * len(rows) < 2 * SPARE * rows.family.added_parameters():
-            break  # another round would take a newborn that is still growing for a spare
+        if gain * data.n_samples < 2 * REDUNDANT * data.family.component_parameters:
+            break  # another round would take a new component that is still growing for redundant
     return run
 
 
-def _with_births(
-    everything: Sweep, statistics: Statistics, count: int, rng: np.random.Generator
+def redundant_groups(
+    data: Dataset, run: Run, per_parameter: float, overlapping: bool = False, least: int = 1
+) -> Array:
+    """Group the components that cost under `per_parameter` nats for each parameter to merge."""
+    max_cost = per_parameter * data.family.component_parameters * data.weight / data.n_samples
+    return agglomerate(data.family, run.statistics, least, max_cost, overlapping)
+
+
+def _split_off_worst(
+    data: Dataset, statistics: Statistics, count: int, rng: np.random.Generator
 ) -> Statistics:
     """Add up to `count` components on the worst-explained rows.
 
-    Those are grouped by the component that fails them, as it may be covering two clusters.
+    Those rows are grouped by the component that they belong to, as it may cover two clusters.
     """
-    mixture = Mixture.estimate(everything.family, statistics)
-    rows = large_sample(everything, rng)
+    mixture, sample = Mixture.estimate(data.family, statistics), large_sample(data, rng)
     share = count / (mixture.components + count) / 2
-    order = np.argsort(rows.rough_densities(mixture), kind="stable")
-    worst = rows.of(rows.table.take(np.sort(order[: int(share * len(rows)) + 1])))
-    owner = worst.assign(mixture)
+    order = np.argsort(rough_densities(sample, mixture), kind="stable")
+    worst = sample.with_table(sample.table.take(np.sort(order[: int(share * len(sample)) + 1])))
+    owner = assign(worst, mixture)
     rank = np.argsort(np.argsort(-np.bincount(owner), kind="stable"))
-    groups = renumber(np.minimum(rank[owner], count - 1))
-    births = worst.summarize(groups, single=True)
-    return stack([statistics, births.scaled(len(everything) / len(rows))])
-
-
-def drawn_together(rows: Sweep, run: Run, statistics: Statistics) -> Statistics:
-    """Shrink the differences among spare components, as James and Stein do those among means."""
-    family = rows.family
-    if family.added_parameters() < MANY_PARAMETERS:
-        return statistics
-    groups = _groups(rows, run, SUSPECT, overlapping=True)
-    merged = statistics.merge(groups)
-    if not (spare := len(groups) - len(merged)):
-        return statistics
-    gain = run.loglik - rows.step(Mixture.estimate(family, merged), single=True).loglik
-    chance = CHANCE * spare * family.added_parameters() / len(rows)
-    # The density of a pair that overlaps departs from its merge's by the square of the difference.
-    own = np.sqrt(max(1 - chance / max(gain, chance), 0.1))
-    common = merged[groups]
-    blend = statistics.scaled(own) + common.scaled((1 - own) * statistics.weight / common.weight)
-    return replace(blend, lines=statistics.lines)
-
-
-def _groups(rows: Sweep, run: Run, bar: float, overlapping: bool = False, least: int = 1) -> Array:
-    nats = bar * rows.family.added_parameters() * rows.weight / len(rows)
-    return agglomerate(rows.family, run.statistics, least, nats, overlapping)
+    added = summarise(worst, renumber(np.minimum(rank[owner], count - 1)), single=True)
+    return stack([statistics, added.scaled(data.weight / sample.weight)])

@@ -6,6 +6,7 @@ from itertools import compress
 
 from shardfuse.errors import CheckFailed, ShardfuseError, UsageError, check_least, warn
 from shardfuse.fitting.fit import check_size
+from shardfuse.fusion.checks import checked
 from shardfuse.fusion.methods.averaging import linear, matched
 from shardfuse.fusion.methods.bootstrap import bootstrap
 from shardfuse.fusion.methods.kl import kl_average
@@ -16,8 +17,9 @@ from shardfuse.fusion.sources import pool
 from shardfuse.fusion.task import Outcome, Task
 from shardfuse.limits import MAX_DRAWN_NUMBERS
 from shardfuse.mixture.alignment import align
+from shardfuse.mixture.estimation import estimate, heaviest_first, regularise, with_unknown_erased
 from shardfuse.mixture.fitted import Fitted, Record
-from shardfuse.mixture.mixture import Mixture, Size
+from shardfuse.mixture.mixture import Size
 from shardfuse.mixture.provenance import Input, select
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import column_key
@@ -76,44 +78,64 @@ def combine_inputs(inputs: Sequence[Input], options: CombineOptions) -> tuple[Fi
     task = Task(names, models, size, options.samples, options.seed)
     _check_task(task, options)
 
-    first, method = models[0], options.method
-    unchanged = size == first.components or (options.components is None and size == "auto")
-    if len(models) == 1 and unchanged and method not in ("bootstrap", "pooled"):
-        outcome, detail = Outcome(first.own_statistics(), first), first.detail
-    else:
-        outcome = METHODS[method](task)
-        detail = (
-            _detail(task, len(outcome.statistics))
-            if options.detail and method in KEEP_DETAIL
-            else None
-        )
-    measured = [model.statistics is not None for model in models]
-    statistics, family = outcome.statistics, task.family
-    mixture = outcome.mixture or Mixture.estimate(
-        family, family.shrink(statistics) if all(measured) else statistics
-    )
-    if options.components not in (None, "auto", mixture.components):
+    outcome, detail = _combine(task, options)
+    if options.components not in (None, "auto", len(outcome.statistics)):
         warn(
-            f"the result has {mixture.components} component(s), not {size}: the inputs hold no more"
+            f"the result has {len(outcome.statistics)} component(s), not {size}: the inputs hold "
+            "no more"
         )
     record = Record(
-        method=method,
+        method=options.method,
         asked=size,
         updated=options.update,
         start=outcome.start,
         slots=outcome.slots,
         unnamed_width=_unnamed_width([item.model for item in kept]),
     )
+    mixture, has_statistics = outcome.mixture, any(m.statistics is not None for m in models)
+    assert mixture is not None
     return Fitted(
-        family,
+        task.family,
         mixture.weights,
         mixture.parameters,
         float(sum(item.model.rows for item in kept)),
         shards,
-        statistics if any(measured) else None,
-        detail if options.detail and any(measured) else None,
-        record,
+        outcome.statistics if has_statistics else None,
+        detail if options.detail and has_statistics else None,
+        _with_reading(record, models),
     ), kept
+
+
+def _combine(task: Task, options: CombineOptions) -> tuple[Outcome, Statistics | None]:
+    """Return the method's outcome, with its mixture, and a finer summary if it keeps one."""
+    first, method, family = task.models[0], options.method, task.family
+    same_size = task.size == first.components or (
+        options.components is None and task.size == "auto"
+    )
+    if len(task.models) == 1 and same_size and method not in ("bootstrap", "pooled"):
+        return Outcome(first.own_statistics(), first), first.detail
+    outcome = METHODS[method](task)
+    if outcome.mixture is None:
+        statistics = heaviest_first(checked(task, outcome.statistics))
+        statistics = regularised = with_unknown_erased(family, statistics)
+        if all(model.statistics is not None for model in task.models):
+            regularised = regularise(family, statistics, size_was_chosen=task.size != 1)
+        outcome = Outcome(statistics, estimate(family, regularised))
+    keeps_detail = options.detail and method in KEEP_DETAIL
+    return outcome, _detail(task, len(outcome.statistics)) if keeps_detail else None
+
+
+def _with_reading(record: Record, models: Sequence[Fitted]) -> Record:
+    """Carry over how the shards were read, so that later commands read rows in the same way."""
+    records = [model.record for model in models]
+    weight_columns = sorted({r.weight_column for r in records if r.weight_column is not None})
+    missing = {r.missing for r in records}
+    return replace(
+        record,
+        weight_column=weight_columns[0] if weight_columns else None,
+        missing=missing.pop() if len(missing) == 1 else None,
+        na_values=tuple(sorted({text for r in records for text in r.na_values or ()})) or None,
+    )
 
 
 def _without_outliers(inputs: list[Input], update: bool) -> list[Input]:
@@ -161,10 +183,12 @@ def _detail(task: Task, components: int) -> Statistics | None:
     """Keep a finer summary, so that the result can be combined again with little loss."""
     if components == 1 and task.size == 1:
         return None
-    size = task.detail_size(components)
+    size = task.summary_size(components)
     if not size or len(task.sources) <= components:
         return None
-    return pool(task.family, task.sources, task.reducer.greedy(size).groups)
+    return with_unknown_erased(
+        task.family, pool(task.family, task.sources, task.reducer.greedy(size).groups)
+    )
 
 
 def _unnamed_width(models: Sequence[Fitted]) -> int | None:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardfuse.fusion.sources import mend
+from shardfuse.families.kernel import stack_parameters
+from shardfuse.fusion.sources import impute
 from shardfuse.mixture.fitted import Fitted
+from shardfuse.mixture.reduction import symmetric_kl
 from shardfuse.statistics.statistics import stack
 from shardfuse.table import Array
 
@@ -21,16 +23,16 @@ def far_from_most(models: Sequence[Fitted]) -> Array:
     """
     if len(models) < 3:
         return np.zeros(len(models), dtype=bool)
-    family = models[0].family.untied()
-    totals = mend(family, stack([model.own_statistics().total() for model in models]))
+    family = models[0].family
+    totals = impute(family, stack([model.own_statistics().total() for model in models]))
     tried = np.unique(np.linspace(0, len(models) - 1, CANDIDATES).astype(int))
-    divergence = family.symmetric_divergences(family.estimate(totals, floor=True))(tried)
+    # One at a time, or a parameter that components share would be averaged over the models.
+    each = [family.estimate(totals[i : i + 1], in_mixture=True) for i in range(len(totals))]
+    divergence = symmetric_kl(family, stack_parameters(each))(tried)
     medians = np.sort(divergence, axis=1)[:, len(models) // 2]
     centre = medians.argmin()
     # A small shard is far from any centre by chance alone: this is a chi-square's far tail.
     free = family.free_parameters(1)
-    rows = np.array(
-        [max(model.rows, lines) for model, lines in zip(models, totals.lines, strict=True)]
-    )
+    rows = totals.effective_n
     chance = (free + 6 * np.sqrt(2 * free) + 10) * (1 / rows + 1 / rows[tried[centre]])
     return divergence[centre] > np.maximum(MULTIPLE**2 * medians[centre], chance)

@@ -7,17 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from shardfuse.families.product import Product
-from shardfuse.fitting.select_k import LARGEST_AUTO
-from shardfuse.fitting.summary import detail_size
+from shardfuse.fitting import budgets
+from shardfuse.fitting.select_k import MAX_AUTO_COMPONENTS
+from shardfuse.fitting.summary import summary_size
 from shardfuse.fusion.reducer import Reducer
-from shardfuse.fusion.sources import gather, has_gaps
+from shardfuse.fusion.sources import gather
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.mixture import Mixture, Size
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array
-
-MOST_SOURCES = 600
-SOURCE_NUMBERS = 4 * 2**20
 
 
 @dataclass(frozen=True)
@@ -57,16 +55,16 @@ class Task:
     @property
     def largest_auto(self) -> int:
         largest = max(model.components for model in self.models)
-        return min(max(LARGEST_AUTO, largest), len(self.sources))
+        return min(max(MAX_AUTO_COMPONENTS, largest), len(self.sources))
 
-    def detail_size(self, components: int) -> int:
+    def summary_size(self, n_components: int) -> int:
+        """Return how many groups the result's finer summary may have."""
         sources = self.sources
-        weighted = not np.allclose(sources.lines, sources.weight, rtol=1e-12, atol=0)
-        return detail_size(
-            self.family, components, sources.lines.sum(), has_gaps(sources), weighted
+        return summary_size(
+            self.family, n_components, sources.n_samples, sources.has_missing, sources.is_weighted
         )
 
-    def usual_size(self) -> int:
+    def median_size(self) -> int:
         """The inputs' median number of components, by rows."""
         sizes = np.array([model.components for model in self.models])
         return int(np.quantile(sizes, 0.5, weights=self.rows, method="inverted_cdf"))
@@ -79,7 +77,7 @@ class Task:
 
     def _gather(self, part: Callable[[Fitted], Statistics]) -> Statistics:
         parts = list(map(part, self.models))
-        limit = min(MOST_SOURCES, SOURCE_NUMBERS // self.family.stored_numbers())
+        limit = min(budgets.MAX_SOURCES, budgets.SOURCE_NUMBERS // self.family.stored_numbers)
         if sum(map(len, parts)) > 4 * limit:  # every source is compared with every one that is kept
             limit //= 3
         largest = max(*map(len, parts), 0 if self.size == "auto" else self.size)

@@ -2,20 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
 from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import Family
+from shardfuse.families.capabilities import Labelled
 from shardfuse.families.product import Product
 from shardfuse.mixture.fitted import Fitted
-from shardfuse.mixture.mixture import Mixture
-from shardfuse.statistics.resolution import step_of
-from shardfuse.statistics.statistics import Moments, Statistics
 from shardfuse.table import Array, column_key
-
-SomeMixture = TypeVar("SomeMixture", bound=Mixture)
 
 
 def _identity(factor: Family) -> tuple[str, tuple[str, ...]]:
@@ -37,16 +33,19 @@ def common_family(names: Sequence[str], families: Sequence[Product]) -> Product:
     first = families[0]
     wanted = _by_identity(first)
     others: list[list[Family]] = [[] for _ in first.factors]
-    steps = []
+    resolutions = []
     for name, family in zip(names, families, strict=True):
         if _by_identity(family).keys() != wanted.keys():
             raise _mismatch(names[0], first, name, family)
         for factor in family.factors:
             others[wanted[_identity(factor)]].append(factor)
-        steps.append(family.step[_column_order(family, first)])
-    factors = tuple(factor.union(same) for factor, same in zip(first.factors, others, strict=True))
-    measured = all(family.measured for family in families)
-    return replace(first, factors=factors, measured=measured).with_step(*steps)
+        resolutions.append(family.resolution[_column_order(family, first)])
+    factors = tuple(map(_union, first.factors, others))
+    return replace(first, factors=factors).with_resolution(*resolutions)
+
+
+def _union(factor: Family, others: Sequence[Any]) -> Family:
+    return factor.union(others) if isinstance(factor, Labelled) else factor
 
 
 def _mismatch(name: str, family: Product, other_name: str, other: Product) -> ShardfuseError:
@@ -77,41 +76,49 @@ def _mismatch(name: str, family: Product, other_name: str, other: Product) -> Sh
     )
 
 
-class Aligner:
-    """Takes parameters and statistics from one family to another that holds it, or part of it."""
-
-    def __init__(self, source: Product, target: Product) -> None:
-        self.source, self.target = source, target
-        position = {column_key(c): i for i, f in enumerate(source.factors) for c in f.columns}
-        self.moves: list[tuple[int, Callable[[Array], Array], Array | slice]] = []
-        for factor in target.factors:
-            own = source.factors[index := position[column_key(factor.columns[0])]]
-            order: Array | slice = slice(None)
-            if own.columns != factor.columns:
-                keys = {column_key(name): place for place, name in enumerate(own.columns)}
-                order = np.array([keys[column_key(name)] for name in factor.columns])
-            self.moves.append((index, own.rearranger(factor), order))
-
-    def statistics(self, statistics: Statistics | None) -> Statistics | None:
-        if statistics is None:
-            return None
-        blocks = []
-        for index, move, order in self.moves:
-            old = statistics.blocks[index]
-            spread = None if old.spread is None else move(old.spread)
-            blocks.append(Moments(old.weight, old.observed[:, order], move(old.mean), spread))
-        return Statistics(statistics.lines, tuple(blocks))
-
-    def mixture(self, mixture: SomeMixture) -> SomeMixture:
-        parts = self.source.split(mixture.parameters)
-        moved = [{k: move(v) for k, v in parts[index].items()} for index, move, _ in self.moves]
-        return replace(mixture, family=self.target, parameters=self.target.join(moved))
-
-
 def aligned(model: Fitted, family: Product) -> Fitted:
-    aligner = Aligner(model.family, family)
-    statistics, detail = map(aligner.statistics, (model.statistics, model.detail))
-    return replace(aligner.mixture(model), statistics=statistics, detail=detail)
+    """Express a model in another family that holds its own, or a marginal of its own."""
+    source = model.family
+    position = {column_key(c): i for i, f in enumerate(source.factors) for c in f.columns}
+    moves = []
+    for factor in family.factors:
+        own = source.factors[index := position[column_key(factor.columns[0])]]
+        columns: Array | slice = slice(None)
+        if own.columns != factor.columns:
+            keys = {column_key(name): place for place, name in enumerate(own.columns)}
+            columns = np.array([keys[column_key(name)] for name in factor.columns])
+        moves.append((index, columns, _rearranger(own, factor)))
+    parts = source.split(model.parameters)
+    parameters = [{k: move(v) for k, v in parts[index].items()} for index, _, move in moves]
+    statistics, detail = (
+        None if s is None else s.with_blocks(s.blocks[i].reorder(at, move) for i, at, move in moves)
+        for s in (model.statistics, model.detail)
+    )
+    return replace(
+        model,
+        family=family,
+        parameters=family.join(parameters),
+        statistics=statistics,
+        detail=detail,
+    )
+
+
+def _rearranger(source: Family, target: Family) -> Callable[[Array], Array]:
+    """Return a function that puts an array of parameters or moments in `target`'s order."""
+    if source.axis == target.axis:
+        return lambda array: array
+    position = {key: index for index, key in enumerate(source.axis)}
+    order = np.array([position.get(key, -1) for key in target.axis])
+
+    def rearrange(array: Array) -> Array:
+        if array.ndim == 1:
+            return array
+        if array.ndim == 3:
+            return array[:, order[:, None], order]
+        by_feature = array.reshape(len(array), -1, len(source.axis))
+        return np.where(order >= 0, by_feature[:, :, order], 0.0).reshape(len(array), -1)
+
+    return rearrange
 
 
 def _without_unshared_blanks(models: Sequence[Fitted]) -> Sequence[Fitted]:
@@ -123,30 +130,23 @@ def _without_unshared_blanks(models: Sequence[Fitted]) -> Sequence[Fitted]:
             return model
         pairs = zip(model.columns, model.unseen(), strict=True)
         kept = {name for name, unseen in pairs if not unseen or column_key(name) in shared}
-        family = model.family.over(kept)
+        family = model.family.marginal(kept)
         return aligned(model, family) if kept and set(family.columns) == kept else model
 
     return list(map(trimmed, models))
 
 
 def align(names: Sequence[str], models: Sequence[Fitted]) -> list[Fitted]:
+    """Express all models in one family. `names` are for the error if there is none."""
     models = _without_unshared_blanks(models)
     family = common_family(names, [model.family for model in models])
-    models = [aligned(model, family) for model in models]
-    if family.step.all() or all(model.statistics is None for model in models):
-        return models
-    # A column that is constant within each shard shows its steps only between them.
-    centres = np.vstack([family.describe(model.parameters)[0][:1] for model in models])
-    known = np.array([~model.unseen() for model in models])
-    steps = [step_of(values[seen]) for values, seen in zip(centres.T, known.T, strict=True)]
-    family = replace(family, step=np.where(family.step > 0, family.step, steps))
-    return [replace(model, family=family) for model in models]
+    return [aligned(model, family) for model in models]
 
 
 def with_labels(model: Fitted, seen: Sequence[Mapping[str, Sequence[str]]]) -> Fitted:
     """Widen a starting model to labels that it has not met, each with a small chance."""
     factors = tuple(
-        factor.union([factor.bind(factor.columns, labels)[0] for labels in seen])
+        _union(factor, [factor.bind(factor.columns, labels)[0] for labels in seen])
         if factor.labelled
         else factor
         for factor in model.family.factors

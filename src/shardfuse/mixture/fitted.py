@@ -53,3 +53,20 @@ class Fitted(Mixture):
         if self.statistics is None:
             return np.zeros(len(self.columns), dtype=bool)
         return self.family.observed(self.statistics).sum(0) == 0
+
+    def unknown(self) -> Array:
+        """Mark the (K, n_columns) cells that a component never observed, or had suppressed."""
+        if self.statistics is None:
+            return np.zeros((self.components, len(self.columns)), dtype=bool)
+        return self.family.observed(self.statistics) == 0
+
+    def empirical(self) -> Mixture:
+        """Return the mixture with the rows' own moments: no floor and no shrinkage.
+
+        Floors serve scoring. A description or a synthetic table should not show them.
+        """
+        family, parts = self.family, self.family.split(self.parameters)
+        if self.statistics is not None:
+            triples = zip(family.factors, self.statistics.blocks, parts, strict=True)
+            parts = [f.estimate(moments) if f.full else own for f, moments, own in triples]
+        return Mixture(family, self.weights, family.join(parts))

@@ -17,7 +17,7 @@ Size = int | Literal["auto"]
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """A plain distribution is a mixture of one component."""
+    """Weighted components of one family. A plain distribution is a mixture of one."""
 
     family: Product
     weights: Array  # (K,)
@@ -25,6 +25,7 @@ class Mixture:
 
     @staticmethod
     def estimate(family: Product, statistics: Statistics) -> "Mixture":
+        """Return the maximum-likelihood mixture for these statistics: the M-step."""
         weights = statistics.weight / statistics.weight.sum()
         return Mixture(family, weights, family.estimate(statistics))
 
@@ -43,10 +44,17 @@ class Mixture:
             hasher.update(np.ascontiguousarray(array).data)
         return hasher.hexdigest()
 
-    def draw(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        """Yield `count` independent rows, a block at a time. Labels are their indices."""
+    def draw(
+        self, count: int, rng: np.random.Generator, missing: Array | None = None
+    ) -> Iterator[Array]:
+        """Yield `count` independent rows, a block at a time. Labels are their indices.
+
+        `missing` marks the (K, n_columns) cells that are left as NaN.
+        """
         size = max(4 * BLOCK_CELLS // len(self.columns), 16 * self.components)
         for start in range(0, count, size):
             counts = rng.multinomial(min(size, count - start), self.weights / self.weights.sum())
-            drawn = (self.family.sample(self.parameters, k, n, rng) for k, n in enumerate(counts))
-            yield np.concatenate(list(drawn)).take(rng.permutation(counts.sum()), axis=0)
+            drawn = [self.family.sample(self.parameters, k, n, rng) for k, n in enumerate(counts)]
+            for k in () if missing is None else np.flatnonzero(missing.any(1)):
+                drawn[k][:, missing[k]] = np.nan  # type: ignore[index]
+            yield np.concatenate(drawn).take(rng.permutation(counts.sum()), axis=0)

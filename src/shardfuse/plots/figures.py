@@ -11,6 +11,7 @@ from matplotlib.patches import Ellipse, Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator, MultipleLocator
 
 from shardfuse.diagnostics.trial import Trial
+from shardfuse.families.capabilities import Periodic
 from shardfuse.io.escaping import abridged
 from shardfuse.plots.densities import bin_edges, density, extent, grid, histogram
 from shardfuse.plots.scene import Scene
@@ -75,7 +76,7 @@ def _components(axes: Any, scene: Scene, shown: list[int], inks: list[dict[str, 
         for side, at in enumerate(plane.at if len(plane.at) == 2 else ()):
             dots[:, side] = _wrapped(scene, at, dots[:, side])
             # Spread rounded values over their rounding, or equal ones would hide each other.
-            step = 1 if scene.factor(at).support.whole else scene.models[-1].family.step[at]
+            step = 1 if scene.factor(at).support.whole else scene.models[-1].family.resolution[at]
             dots[:, side] += step * np.random.default_rng(side).uniform(-0.45, 0.45, len(dots))
         axes.scatter(*dots.T, s=2.5, color=DOTS, alpha=0.45, linewidths=0, rasterized=True)
         clouds.append(dots)
@@ -122,8 +123,7 @@ def _column(name: str) -> str:
 
 
 def _wrapped(scene: Scene, at: int, values: Array) -> Array:
-    factor: Any = scene.factor(at)
-    return factor.wrap(values) if scene.period(at) else values
+    return factor.wrap(values) if isinstance(factor := scene.factor(at), Periodic) else values
 
 
 def _numbers(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> None:
@@ -131,7 +131,7 @@ def _numbers(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> No
     drawn = [rows[:, at] for rows in scene.drawn]
     data = np.empty(0) if scene.data is None else _wrapped(scene, at, scene.data[:, at])
     data = data[~np.isnan(data)]
-    step = 1.0 if whole else family.step[at]
+    step = 1.0 if whole else family.resolution[at]
     period = scene.period(at)
     low, high = _turn(scene, at) if period else extent(data, *drawn)
     origin = np.sort(data)[len(data) // 2] if len(data) else 0.0

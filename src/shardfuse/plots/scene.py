@@ -12,6 +12,8 @@ from shardfuse.diagnostics.marginals import draws
 from shardfuse.engine.validation import conform
 from shardfuse.errors import ShardfuseError, UsageError, warn
 from shardfuse.families.base import Family
+from shardfuse.families.capabilities import Periodic
+from shardfuse.families.draws import matched_draws, min_draws
 from shardfuse.io.shards import selection_for
 from shardfuse.io.tables.cells import listed, shown
 from shardfuse.io.tables.options import ReadOptions
@@ -19,7 +21,6 @@ from shardfuse.io.tables.reading import read_tables
 from shardfuse.mixture.alignment import align
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.provenance import Input
-from shardfuse.statistics.statistics import stack
 from shardfuse.table import Array, column_key
 
 MOST_COLUMNS = 16
@@ -90,11 +91,11 @@ class Scene:
         return next(factor for factor in family.factors if family.columns[at] in factor.columns)
 
     def period(self, at: int) -> float | None:
-        return getattr(self.factor(at), "period", None)
+        return factor.period if isinstance(factor := self.factor(at), Periodic) else None
 
     @cached_property
     def drawn(self) -> list[Array]:
-        """Each model's draws, with gaps in the columns that it never saw."""
+        """Each model's draws, with the columns that it never saw missing."""
         rng, found = np.random.default_rng(self.seed), []
         for model in self.models:
             count = _shown_rows(model) // (1 if model is self.models[-1] else len(self.models))
@@ -137,7 +138,9 @@ class Scene:
         centres = family.describe(model.parameters)[0]
         periods = {at: period for at in plane.at if (period := self.period(at))}
         for k in np.argsort(-model.weights, kind="stable")[:64]:
-            rows, weights = family.draws(moments[k : k + 1], max(2000, family.least_draws()), rng)
+            rows, weights = matched_draws(
+                family, moments[k : k + 1], max(2000, min_draws(family)), rng
+            )
             for at, period in periods.items():
                 rows[:, at] -= period * np.rint((rows[:, at] - centres[k, at]) / period)
             points = plane.project(rows)
@@ -164,6 +167,7 @@ def _positions(models: Sequence[Fitted], columns: Sequence[str]) -> list[int]:
             raise ShardfuseError(f"column {shown(name)} was empty in every shard; choose another")
     chosen = dict.fromkeys(position[column_key(name)] for name in columns)
     # A constant column's spread is only a floor, so there is nothing in it to see.
-    family, total = models[-1].family, stack([model.own_statistics() for model in models]).total()
-    flat = family.without_spread(total)
+    described = [model.family.describe(model.empirical().parameters) for model in models]
+    centres, spreads = map(np.concatenate, zip(*described, strict=True))
+    flat = np.ptp(centres, axis=0) + spreads.max(0) < 1e-3 * models[-1].family.resolution
     return list(chosen) or np.flatnonzero(seen & ~flat if (seen & ~flat).any() else seen).tolist()

@@ -13,7 +13,7 @@ from shardfuse.families.curved.base import Curved
 from shardfuse.families.curved.newton import maximise
 from shardfuse.families.kernel import Parameters
 from shardfuse.limits import MAX_THETA
-from shardfuse.statistics.statistics import Moments
+from shardfuse.statistics.moments import Moments
 from shardfuse.table import Array
 
 Map = Callable[[Array], Mapping[str, Any]]
@@ -140,17 +140,17 @@ class Defined(Curved):
             values[~domain.holds(point[name]).reshape(len(theta), -1).all(1)] = -np.inf
         return values
 
-    def solve(self, moments: Moments, step: Array | None) -> Array:
-        region, parent = self.region, self.parent
-        if step is not None or parent.without_spread(moments.total()).any():
-            moments = self._floored(moments, step)
+    def solve(self, moments: Moments, resolution: Array | None) -> Array:
+        region = self.region
+        if resolution is not None:
+            moments = self._floored(moments, resolution)
         starts = np.broadcast_to(region.starts, (len(moments.weight), *region.starts.shape))
         free = maximise(lambda at, own: self.loglik(region.theta(at), moments[own]), starts, TRIES)
         return region.theta(free)
 
-    def _floored(self, moments: Moments, step: Array | None) -> Moments:
+    def _floored(self, moments: Moments, resolution: Array | None) -> Moments:
         """The moments of the parent's own estimate, whose floors keep a component from collapse."""
-        expected = self.parent.expect(self.parent.estimate(moments, step), moments.weight)
+        expected = self.parent.expect(self.parent.estimate(moments, resolution), moments.weight)
         return replace(expected, observed=moments.observed)
 
     def _one_by_one(self, theta: Array) -> Parameters:

@@ -46,12 +46,12 @@ def _climb(objective: Objective, points: Array, problems: Array) -> tuple[Array,
         if not len(active):
             break
         here, value, unit, own = points[active], values[active], units[active], problems[active]
-        slope, bend = _differences(objective, here, value, unit, own)
-        usable = np.asarray(np.isfinite(slope).all(1) & np.isfinite(bend).all((1, 2)))
-        slope[~usable], bend[~usable] = 0, 0
+        gradient, hessian = _differences(objective, here, value, unit, own)
+        usable = np.asarray(np.isfinite(gradient).all(1) & np.isfinite(hessian).all((1, 2)))
+        gradient[~usable], hessian[~usable] = 0, 0
         noise = ROUNDING * (1 + np.abs(value))
-        move = _newton_move(slope, bend, noise)
-        gain = np.vecdot(move, slope)
+        move = _newton_move(gradient, hessian, noise)
+        gain = np.vecdot(move, gradient)
         move *= unit
         pending = np.flatnonzero(usable)
         for _ in range(40):
@@ -64,7 +64,7 @@ def _climb(objective: Objective, points: Array, problems: Array) -> tuple[Array,
                 break
             move[pending] /= 2
         # Differences must span a small part of the peak, whatever the parameter's units.
-        width = np.sqrt(noise[:, None] / ROUNDING / np.abs(bend.diagonal(axis1=1, axis2=2)))
+        width = np.sqrt(noise[:, None] / ROUNDING / np.abs(hessian.diagonal(axis1=1, axis2=2)))
         scale = np.minimum(np.maximum(np.abs(points[active]), 1), unit * width)
         units[active] = np.where(usable[:, None], STEP * scale, unit / 16)
         stalled = (values[active] <= value + noise) & (gain < 1e6 * noise)
@@ -83,17 +83,17 @@ def _differences(
     around = points[:, None] + np.concatenate([half, -half]) * unit[:, None]
     ahead, behind = np.split(_values(objective, around, problems) - value[:, None], 2, axis=1)
     odd, even = ahead - behind, ahead + behind
-    bend = even[:, :size, None] * axes
-    bend[:, i, j] = bend[:, j, i] = (even[:, 2 * size :] - even[:, i] - even[:, j]) / 2
-    return (8 * odd[:, :size] - odd[:, size : 2 * size]) / 12, bend
+    hessian = even[:, :size, None] * axes
+    hessian[:, i, j] = hessian[:, j, i] = (even[:, 2 * size :] - even[:, i] - even[:, j]) / 2
+    return (8 * odd[:, :size] - odd[:, size : 2 * size]) / 12, hessian
 
 
-def _newton_move(slope: Array, bend: Array, noise: Array) -> Array:
+def _newton_move(gradient: Array, hessian: Array, noise: Array) -> Array:
     """Taking each curvature as downward makes the move go uphill, also near a saddle."""
-    if slope.shape[1] == 1:
-        move = slope / np.maximum(np.abs(bend[:, 0]), noise[:, None])
+    if gradient.shape[1] == 1:
+        move = gradient / np.maximum(np.abs(hessian[:, 0]), noise[:, None])
     else:
-        curvature, axes = np.linalg.eigh(bend)
-        along = (slope[:, None] @ axes)[:, 0] / np.maximum(np.abs(curvature), noise[:, None])
+        curvature, axes = np.linalg.eigh(hessian)
+        along = (gradient[:, None] @ axes)[:, 0] / np.maximum(np.abs(curvature), noise[:, None])
         move = (axes @ along[:, :, None])[:, :, 0]
     return move / np.maximum(1, np.abs(move).max(1, keepdims=True) * STEP / 2)

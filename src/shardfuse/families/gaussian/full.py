@@ -1,4 +1,4 @@
-"""The Gaussian family in its four covariance types."""
+"""Gaussians whose columns are correlated: full and tied covariances."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +7,24 @@ from typing import ClassVar, Self
 import numpy as np
 
 from shardfuse.errors import ShardfuseError
-from shardfuse.families.base import (
-    FINITE,
-    POSITIVE,
-    Domain,
-    Family,
-    complete_moments,
-    trusted_share,
+from shardfuse.families.base import FINITE, Domain, Family
+from shardfuse.families.capabilities import (
+    LeaveOneOut,
+    MomentMatching,
+    OwnAverage,
+    ProfileLikelihood,
+    Shrinkable,
+    weighted_average,
 )
-from shardfuse.families.gaussian.covariance import (
+from shardfuse.families.gaussian.diagonal import MEANS, antithetic_noise
+from shardfuse.families.gaussian.kernels.missing import MissingKernel
+from shardfuse.families.gaussian.kernels.split import SplitKernel
+from shardfuse.families.gaussian.kernels.two_pass import TwoPassFullKernel
+from shardfuse.families.gaussian.kernels.whitening import WhiteningKernel
+from shardfuse.families.gaussian.shrinkage import shrink_covariances, smooth_covariances
+from shardfuse.families.kernel import Kernel, KernelSpec, Parameters, Precision
+from shardfuse.limits import MAX_FULL_COLUMNS
+from shardfuse.statistics.linalg import (
     LOG_2PI,
     diagonal,
     floored,
@@ -25,53 +34,34 @@ from shardfuse.families.gaussian.covariance import (
     variance_floor,
     whitener,
 )
-from shardfuse.families.gaussian.imputation import mend_columns
-from shardfuse.families.gaussian.kernels.features import DiagonalKernel
-from shardfuse.families.gaussian.kernels.missing import GapKernel
-from shardfuse.families.gaussian.kernels.split import SplitKernel
-from shardfuse.families.gaussian.kernels.two_pass import CarefulKernel
-from shardfuse.families.gaussian.kernels.whitening import WhiteningKernel
-from shardfuse.families.gaussian.shrinkage import shrink_covariances, smooth_covariances
-from shardfuse.families.kernel import Job, Kernel, Parameters, Precision
-from shardfuse.limits import MAX_FULL_COLUMNS, MAX_MAGNITUDE
-from shardfuse.statistics.statistics import Moments, ratio
+from shardfuse.statistics.moments import FullMoments, Moments
 from shardfuse.table import Array
-
-MEANS = Domain(f"at most {MAX_MAGNITUDE:g} in size", -2 * MAX_MAGNITUDE, 2 * MAX_MAGNITUDE)
 
 
 @dataclass(frozen=True)
-class Gaussian(Family):
-    """N(mean, covariance), with a full covariance matrix for each component."""
+class CorrelatedGaussian(Family, MomentMatching, ProfileLikelihood, Shrinkable):
+    """N(mean, covariance) on real vectors, with `mean` (K, d) and `covariance` (K, d, d)."""
 
     name = "gaussian"
-    covariance: ClassVar[str] = "full"
     domains: ClassVar[Mapping[str, Domain]] = {"mean": MEANS, "covariance": FINITE}
     separable = False
 
-    def options(self) -> dict[str, str]:
-        return {} if self.covariance == "full" else {"covariance": self.covariance}
+    @property
+    def statistic(self) -> tuple[type[Moments], int]:
+        return FullMoments, len(self.columns)
 
     def bind(self, columns: Sequence[str], labels: Mapping[str, Sequence[str]]) -> list[Self]:
-        bound = super().bind(columns, labels)
-        if self.moment_shape()[1] == 2 and len(columns) > MAX_FULL_COLUMNS:
+        if len(columns) > MAX_FULL_COLUMNS:
             raise ShardfuseError(
-                f"{len(columns):,} columns are past the limit of {MAX_FULL_COLUMNS:,} for a "
-                f"{self.covariance} covariance; use --covariance diag, or transpose the data if "
-                "its rows are the variables"
+                f"{len(columns):,} columns are past the limit of {MAX_FULL_COLUMNS:,} for a full "
+                "or tied covariance; use --covariance diag, or transpose the data if its rows "
+                "are the variables"
             )
-        return bound
+        return super().bind(columns, labels)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        size = len(self.columns)
-        return {"mean": (size,), "covariance": (size, size)}
-
-    def free_parameters(self, components: int) -> int:
-        size = len(self.columns)
-        return components * size * (size + 3) // 2
-
-    def moment_shape(self) -> tuple[int, int]:
-        return len(self.columns), 2
+        n_columns = len(self.columns)
+        return {"mean": (n_columns,), "covariance": (n_columns, n_columns)}
 
     def validate(self, parameters: Parameters) -> None:
         super().validate(parameters)
@@ -82,225 +72,145 @@ class Gaussian(Family):
         if np.abs(skew).max() > 1e-6:
             raise ShardfuseError("every 'covariance' must be symmetric")
 
-    def kernel(self, job: Job) -> Kernel:
-        complete: Kernel = CarefulKernel(len(self.columns), joint=True, gaps=False)
-        if job.precision is not Precision.CAREFUL:
-            complete = WhiteningKernel(job)
-        if not job.gaps:
+    def kernel(self, spec: KernelSpec) -> Kernel:
+        two_pass = spec.precision is Precision.TWO_PASS
+        complete = TwoPassFullKernel(len(self.columns)) if two_pass else WhiteningKernel(spec)
+        if not spec.has_missing:
             return complete
-        gappy, share = GapKernel(job), float(np.isnan(job.sample).any(0).mean())
-        return gappy if share > 0.6 else SplitKernel(complete, gappy, share)
+        incomplete, share = MissingKernel(spec), float(np.isnan(spec.sample).any(0).mean())
+        return incomplete if share > 0.6 else SplitKernel(complete, incomplete, share)
 
-    def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
-        assert moments.spread is not None
-        return {"mean": moments.mean, "covariance": floored(moments.spread, step)}
+    def estimate(self, moments: FullMoments, resolution: Array | None = None) -> Parameters:
+        covariance = moments.covariance
+        if resolution is not None:
+            floor = variance_floor(moments.mean, moments.variance, resolution)
+            covariance = floored(covariance, floor)
+        return {"mean": moments.mean, "covariance": covariance}
 
-    def expect(self, parameters: Parameters, weight: Array) -> Moments:
+    def expect(self, parameters: Parameters, weight: Array) -> FullMoments:
         mean, covariance = parameters["mean"], parameters["covariance"]
-        return complete_moments(weight, len(self.columns), mean, covariance)
+        return FullMoments.complete(weight, len(self.columns), mean, covariance)
 
     def expected_loglik(
-        self, parameters: Parameters, moments: Moments, paired: bool = False
+        self, parameters: Parameters, moments: FullMoments, paired: bool = False
     ) -> Array:
-        assert moments.spread is not None
         white, normaliser = whitener(parameters["covariance"])
         precision = (white.mT @ white).reshape(len(white), -1)
-        spread = moments.spread.reshape(len(moments.spread), -1)
+        scatter = moments.covariance.reshape(len(moments.covariance), -1)
         if paired:
             shift = (white @ (moments.mean - parameters["mean"])[:, :, None])[:, :, 0]
-            return -(np.vecdot(spread, precision) + np.vecdot(shift, shift)) / 2 - normaliser
-        distance = precision @ spread.T
+            return -(np.vecdot(scatter, precision) + np.vecdot(shift, shift)) / 2 - normaliser
+        distance = precision @ scatter.T
         origin = parameters["mean"][0]
         offsets = white @ (parameters["mean"] - origin)[:, :, None]
         affine = np.concatenate([-offsets, white], axis=2)
-        means = np.vstack([np.ones(len(spread)), (moments.mean - origin).T])
+        means = np.vstack([np.ones(len(scatter)), (moments.mean - origin).T])
         together = max(1, 2**17 // means.size)
         for first in range(0, len(white), together):
             some = affine[first : first + together]
-            shift = (some.reshape(-1, len(means)) @ means).reshape(len(some), -1, len(spread))
+            shift = (some.reshape(-1, len(means)) @ means).reshape(len(some), -1, len(scatter))
             distance[first : first + together] += np.einsum("kjs,kjs->ks", shift, shift)
         distance *= -0.5
         return np.subtract(distance, normaliser[:, None], out=distance).T
 
-    def best_loglik(self, moments: Moments, step: Array) -> Array:
-        """A ridge stands in for the floor: it ranks merges alike, for one factorisation."""
-        assert moments.spread is not None
-        covariance = moments.spread.copy()
-        diagonal(covariance)[...] += variance_floor(moments.variance, step)
+    def max_loglik(self, moments: FullMoments, resolution: Array) -> Array:
+        """Add the floor as a ridge, which ranks merges alike and takes one factorisation."""
+        floor = variance_floor(moments.mean, moments.variance, resolution)
+        covariance = moments.covariance.copy()
+        diagonal(covariance)[...] += floor
         try:
             root = np.linalg.cholesky(covariance)
-        except np.linalg.LinAlgError:  # rounding left a flat matrix slightly negative
-            root = np.linalg.cholesky(floored(covariance, step))
+        except np.linalg.LinAlgError:  # rounding left a singular matrix slightly negative
+            root = np.linalg.cholesky(floored(covariance, floor))
         return -np.log(diagonal(root)).sum(1) - len(self.columns) * (1 + LOG_2PI) / 2
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
-        noise = rng.standard_normal((count, len(self.columns)))
-        return one["mean"] + noise @ np.linalg.cholesky(one["covariance"]).T
+        try:
+            root = np.linalg.cholesky(one["covariance"])
+        except np.linalg.LinAlgError:  # the rows' own covariance, which has no floor
+            root = square_root(one["covariance"])
+        return one["mean"] + rng.standard_normal((count, len(self.columns))) @ root.T
 
     def describe(self, parameters: Parameters) -> tuple[Array, Array]:
-        return parameters["mean"], np.sqrt(diagonal(parameters["covariance"]))
+        return parameters["mean"], np.sqrt(np.maximum(diagonal(parameters["covariance"]), 0))
 
-    def without_spread(self, moments: Moments) -> Array:
-        return moments.variance[0] == 0
+    @property
+    def min_draws(self) -> int:
+        return 2 * len(self.columns) + 2
 
-    def shrink(self, moments: Moments, rows: Array) -> Moments:
-        return shrink_covariances(moments, rows) if self.scarcity() else moments
+    def matched_draws(
+        self, moments: FullMoments, weights: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        noise = antithetic_noise(weights, len(self.columns), rng)
+        white, _ = whitener((noise.mT * weights[:, None]) @ noise)
+        rows = noise @ (square_root(moments.covariance) @ white).mT
+        return np.add(rows, moments.mean[:, None], out=rows), weights
 
-    def scarcity(self) -> int:
-        return len(self.columns) if self.covariance == "full" else 0
-
-    def smooth(self, moments: Moments, rows: Array) -> tuple[Moments, Array]:
-        return (smooth_covariances if self.scarcity() else super().smooth)(moments, rows)
-
-    def leave_out(self, densities: Array, peak: Array, own: Array) -> Array:
-        """A rank-one downdate of the covariance, by Sherman and Morrison's formula."""
-        if not self.scarcity():
-            return densities
-        peak, rest = peak.astype(densities.dtype)[:, None], 1 - np.minimum(own, 0.9)
-        distance = (peak - densities) * (2 / rest)
-        volume = np.maximum(1 - own * distance, 1e-4)
-        return peak - (distance / volume + np.log(volume) - len(self.columns) * np.log(rest)) / 2
-
-    def mend(self, moments: Moments, rows: Array, alike: bool) -> Moments:
-        share = trusted_share(moments, rows, alike)
-        return mend_columns(moments, share) if moments.joint else moments.blended(share)
-
-    def conceal(self, moments: Moments, rare: Array) -> Moments:
-        if not moments.joint:
-            return super().conceal(moments, rare)
-        return replace(mend_columns(moments, 1.0 - rare), observed=moments.observed * ~rare)
-
-    def draws(self, some: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Antithetic draws, transformed to have exactly each component's mean and covariance."""
-        assert some.spread is not None
-        size, count = weights.shape
-        half = rng.standard_normal((size, (count + 1) // 2, len(self.columns)))
-        noise = np.concatenate([half, -half], axis=1)[:, :count]
-        noise -= weights[:, None] @ noise
-        if some.joint:
-            white, _ = whitener((noise.mT * weights[:, None]) @ noise)
-            noise = noise @ (square_root(some.spread) @ white).mT
-        else:
-            noise *= np.sqrt(some.spread[:, None] / (weights[:, None] @ noise**2))
-        return np.add(noise, some.mean[:, None], out=noise), weights
-
-    def least_draws(self) -> int:
-        return 2 * len(self.columns) + 2 if self.moment_shape()[1] == 2 else 8
+    def has_mle(self, moments: FullMoments, effective_n: Array) -> bool:
+        share = moments.total().observed_share[0]
+        complete_rows = effective_n.sum() * share[share > 0].prod()  # if missing independently
+        return bool(complete_rows > np.count_nonzero(share) + 1e-6)
 
 
 @dataclass(frozen=True)
-class TiedGaussian(Gaussian):
-    """One covariance matrix for all components, stored once for each."""
+class FullGaussian(CorrelatedGaussian, LeaveOneOut):
+    """Each component has its own covariance matrix."""
 
-    covariance = "tied"
+    has_own_variances = True
 
-    def free_parameters(self, components: int) -> int:
-        return super().free_parameters(1) + (components - 1) * len(self.columns)
+    def free_parameters(self, n_components: int) -> int:
+        return n_components * FullMoments.n_stored(len(self.columns))
+
+    def shrink(self, moments: FullMoments, effective_n: Array) -> FullMoments:
+        return shrink_covariances(moments, effective_n)
+
+    @property
+    def min_samples(self) -> int:
+        return len(self.columns)
+
+    def smooth(self, moments: FullMoments, effective_n: Array) -> tuple[FullMoments, Array]:
+        return smooth_covariances(moments, effective_n)
+
+    def leave_out(self, log_densities: Array, log_peak: Array, share: Array) -> Array:
+        """Downdate the covariance by each row, with the Sherman-Morrison formula."""
+        peak, rest = log_peak.astype(log_densities.dtype)[:, None], 1 - np.minimum(share, 0.9)
+        distance = (peak - log_densities) * (2 / rest)
+        volume = np.maximum(1 - share * distance, 1e-4)
+        return peak - (distance / volume + np.log(volume) - len(self.columns) * np.log(rest)) / 2
+
+
+@dataclass(frozen=True)
+class TiedGaussian(CorrelatedGaussian, OwnAverage):
+    """All components share one covariance matrix, which is stored once for each."""
+
+    @property
+    def spec(self) -> str:
+        return "gaussian:covariance=tied"
+
+    def free_parameters(self, n_components: int) -> int:
+        return FullMoments.n_stored(len(self.columns)) + (n_components - 1) * len(self.columns)
 
     def validate(self, parameters: Parameters) -> None:
         super().validate(parameters)
         if (parameters["covariance"] != parameters["covariance"][0]).any():
             raise ShardfuseError("a tied 'covariance' must be the same for every component")
 
-    def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
-        pooled = replace(moments, mean=np.zeros_like(moments.mean)).total()
-        covariance = super().estimate(pooled, step)["covariance"]
+    def estimate(self, moments: FullMoments, resolution: Array | None = None) -> Parameters:
+        covariance = super().estimate(_pooled(moments), resolution)["covariance"]
         return {"mean": moments.mean, "covariance": covariance.repeat(len(moments.mean), axis=0)}
 
-    def untied(self) -> Family:
-        return Gaussian(columns=self.columns)
+    def shrink(self, moments: FullMoments, effective_n: Array) -> FullMoments:
+        degrees = np.array([effective_n.sum() - len(effective_n) + 1])
+        covariance = shrink_covariances(_pooled(moments), degrees).covariance
+        return replace(moments, covariance=covariance.repeat(len(effective_n), axis=0))
 
     def average(self, stacked: Parameters, shares: Array) -> Parameters:
         by_model = np.broadcast_to(shares.sum(1, keepdims=True), shares.shape)
-        covariance = super().average(stacked, by_model)["covariance"][:1]
-        mean = super().average(stacked, shares)["mean"]
+        covariance = weighted_average(stacked, by_model)["covariance"][:1]
+        mean = weighted_average(stacked, shares)["mean"]
         return {"mean": mean, "covariance": covariance.repeat(len(mean), axis=0)}
 
 
-@dataclass(frozen=True)
-class DiagonalGaussian(Gaussian):
-    """Independent columns: `covariance` holds the variances."""
-
-    covariance = "diag"
-    domains: ClassVar = {"mean": MEANS, "covariance": POSITIVE}
-    separable = True
-
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return Family.shapes(self)
-
-    def free_parameters(self, components: int) -> int:
-        return Family.free_parameters(self, components)
-
-    def moment_shape(self) -> tuple[int, int]:
-        return len(self.columns), 1
-
-    def validate(self, parameters: Parameters) -> None:
-        Family.validate(self, parameters)
-
-    def kernel(self, job: Job) -> Kernel:
-        if job.precision is Precision.CAREFUL:
-            return CarefulKernel(len(self.columns), joint=False, gaps=job.gaps)
-        return DiagonalKernel(job)
-
-    def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
-        moments = moments.blended(moments.observed > 0)
-        variance = np.maximum(moments.variance, variance_floor(moments.variance, step))
-        return {"mean": moments.mean, "covariance": variance}
-
-    def expect(self, parameters: Parameters, weight: Array) -> Moments:
-        return super().expect(self.for_kernel(parameters), weight)
-
-    def expected_loglik(
-        self, parameters: Parameters, moments: Moments, paired: bool = False
-    ) -> Array:
-        def against(mean: Array, variance: Array) -> Array:
-            distance = (moments.variance + (moments.mean - mean) ** 2) / variance
-            return -np.vecdot(seen, distance + (np.log(variance) + LOG_2PI)) / 2
-
-        seen, plain = moments.seen, self.for_kernel(parameters)
-        if paired:
-            return against(plain["mean"], plain["covariance"])
-        return np.column_stack(list(map(against, plain["mean"], plain["covariance"])))
-
-    def best_loglik(self, moments: Moments, step: Array) -> Array:
-        return Family.best_loglik(self, moments, step)
-
-    def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
-        noise = rng.standard_normal((count, len(self.columns)))
-        return one["mean"] + noise * np.sqrt(one["covariance"])
-
-    def describe(self, parameters: Parameters) -> tuple[Array, Array]:
-        return parameters["mean"], np.sqrt(self.for_kernel(parameters)["covariance"])
-
-
-@dataclass(frozen=True)
-class SphericalGaussian(DiagonalGaussian):
-    """One variance for all columns of a component."""
-
-    covariance = "spherical"
-    separable = False
-
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"mean": (len(self.columns),), "covariance": ()}
-
-    def free_parameters(self, components: int) -> int:
-        return components * (len(self.columns) + 1)
-
-    def for_kernel(self, parameters: Parameters) -> Parameters:
-        variance = np.repeat(parameters["covariance"][:, None], len(self.columns), axis=1)
-        return {"mean": parameters["mean"], "covariance": variance}
-
-    def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
-        variance = ratio(np.vecdot(moments.observed, moments.variance), moments.observed.sum(1))
-        floor = variance_floor(variance, None if step is None else np.sqrt(np.mean(step**2)))
-        mean = moments.blended(moments.observed > 0).mean
-        return {"mean": mean, "covariance": np.maximum(variance, floor)}
-
-    def without_spread(self, moments: Moments) -> Array:
-        return np.full(len(self.columns), not moments.variance.any())
-
-
-GAUSSIANS = {
-    family.covariance: family
-    for family in (Gaussian, DiagonalGaussian, TiedGaussian, SphericalGaussian)
-}
+def _pooled(moments: FullMoments) -> FullMoments:
+    """Return one component that has the pooled within-component covariance."""
+    return replace(moments, mean=moments.mean[np.zeros(len(moments.mean), dtype=int)]).total()

@@ -6,10 +6,10 @@ from typing import ClassVar
 import numpy as np
 
 from shardfuse.families.base import POSITIVE_VALUES, Domain
-from shardfuse.families.gaussian.full import DiagonalGaussian
+from shardfuse.families.gaussian.diagonal import DiagonalGaussian
 from shardfuse.families.kernel import Parameters
 from shardfuse.families.positive import TINY
-from shardfuse.statistics.statistics import Moments
+from shardfuse.statistics.moments import DiagonalMoments
 from shardfuse.table import Array
 
 
@@ -24,8 +24,9 @@ class LogNormal(DiagonalGaussian):
         "sigma": Domain("from 1e-150 to 1e150", 1e-150, 1e150),
     }
 
-    def options(self) -> dict[str, str]:
-        return {}
+    @property
+    def spec(self) -> str:
+        return self.name
 
     def transform(self, x: Array) -> Array:
         return np.log(x)
@@ -33,20 +34,22 @@ class LogNormal(DiagonalGaussian):
     def log_base(self, x: Array) -> Array:
         return -np.nan_to_num(x).sum(0) if np.isnan(x.sum()) else -x.sum(0)
 
-    def for_kernel(self, parameters: Parameters) -> Parameters:
+    def kernel_parameters(self, parameters: Parameters) -> Parameters:
         return {"mean": parameters["mu"], "covariance": parameters["sigma"] ** 2}
 
-    def estimate(self, moments: Moments, step: Array | None = None) -> Parameters:
-        if step is not None:  # a step in x is a smaller one in log x, the larger x is
-            step = np.log1p(step / np.exp(np.clip(moments.mean, -300, 300)))
-        plain = super().estimate(moments, step)
+    def estimate(self, moments: DiagonalMoments, resolution: Array | None = None) -> Parameters:
+        if resolution is not None:  # in log x it is finer, the larger x is
+            resolution = np.log1p(resolution / np.exp(np.clip(moments.mean, -300, 300)))
+        plain = super().estimate(moments, resolution)
         return {"mu": plain["mean"], "sigma": np.sqrt(plain["covariance"])}
 
     def sample(self, one: Parameters, count: int, rng: np.random.Generator) -> Array:
-        return _exp(super().sample(self.for_kernel(one), count, rng))
+        return _exp(super().sample(self.kernel_parameters(one), count, rng))
 
-    def draws(self, some: Moments, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        logs, weights = super().draws(some, weights, rng)
+    def matched_draws(
+        self, moments: DiagonalMoments, weights: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        logs, weights = super().matched_draws(moments, weights, rng)
         return _exp(logs), weights
 
     def describe(self, parameters: Parameters) -> tuple[Array, Array]:

@@ -1,95 +1,105 @@
-"""Covariances of mixture components that have few rows for their columns."""
+"""Regularised covariances for components that have few rows for their columns."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from shardfuse.families.gaussian.covariance import outer
-from shardfuse.statistics.statistics import Moments, ratio
+from shardfuse.statistics.groups import ratio
+from shardfuse.statistics.linalg import outer
+from shardfuse.statistics.moments import FullMoments
 from shardfuse.table import Array
 
 NEGLIGIBLE_OVERFIT = 0.05  # nats per row; a component that overfits by less keeps its exact MLE
-FREE_SHARE = 0.9  # of a component's rows: it chose them, so they tell less than a random sample
+SELECTION = 0.9  # a component chose its rows, so they are worth this share of a random sample
 
 
-def _pooled_basis(moments: Moments, rows: Array) -> tuple[Array, Array]:
-    """Return maps into and out of coordinates where the pooled covariance is the identity.
+def _pooled_basis(moments: FullMoments, effective_n: Array, noisy: bool) -> tuple[Array, Array]:
+    """Return the maps into and out of coordinates in which the pooled covariance is the identity.
 
-    Directions in which no component varies are left out.
+    If it is `noisy`, the eigenvalues of its correlation matrix are shrunk first. Directions in
+    which no component varies are left out.
     """
-    assert moments.spread is not None
-    pooled = np.tensordot(moments.weight / moments.weight.sum(), moments.spread, 1)
-    unit = np.sqrt(np.maximum(pooled.diagonal(), 0))
-    inverse = ratio(np.ones(len(unit)), unit)
-    varying = np.flatnonzero(unit)
+    pooled = np.tensordot(moments.weight / moments.weight.sum(), moments.covariance, 1)
+    std = np.sqrt(np.maximum(pooled.diagonal(), 0))
+    inverse, varying = ratio(np.ones(len(std)), std), np.flatnonzero(std)
     values, axes = np.linalg.eigh((pooled * outer(inverse))[np.ix_(varying, varying)])
-    vectors = np.eye(len(unit))[:, varying] @ axes
-    if len(varying) > max(1, rows.sum() / 50):  # then even the pooled covariance is noisy, or flat
-        values = _unscatter(values, FREE_SHARE * (rows.sum() - len(rows)))
+    vectors = np.eye(len(std))[:, varying] @ axes
+    if noisy and len(varying) > 1:
+        values = _shrink_eigenvalues(values, SELECTION * (effective_n.sum() - len(effective_n)))
     real = values > 1e-13 * values.max(initial=1)
     vectors, roots = vectors[:, real], np.sqrt(values[real])
-    return vectors / roots * inverse[:, None], vectors * roots * unit[:, None]
+    return vectors / roots * inverse[:, None], vectors * roots * std[:, None]
 
 
-def smooth_covariances(moments: Moments, rows: Array) -> tuple[Moments, Array]:
-    """Add rows of the pooled covariance's shape and the component's own size.
+def _is_noisy(moments: FullMoments, effective_n: Array) -> bool:
+    """Say whether there are too few rows to trust even the pooled covariance as a target."""
+    return bool(effective_n.sum() < 50 * moments.mean.shape[1])
 
-    How many is chosen for each component by generalised cross-validation.
+
+def smooth_covariances(moments: FullMoments, effective_n: Array) -> tuple[FullMoments, Array]:
+    """Add pseudo-rows that have the pooled covariance's shape and the component's own scale.
+
+    Their number is chosen for each component by generalised cross-validation, and returned too.
     """
-    assert moments.spread is not None
-    inward, outward = _pooled_basis(moments, rows)
-    columns = inward.shape[1]
-    if not columns:
-        return moments, np.zeros(len(rows))
-    values = np.maximum(np.linalg.eigvalsh(inward.T @ moments.spread @ inward), 0)
-    size = np.maximum(values.mean(1), 1e-12)
-    count = np.maximum(rows, 2)[:, None]
-    added = columns * 2.0 ** np.arange(-12, 3)
-    scatter = (count * values / size[:, None])[:, None, :]
+    inward, outward = _pooled_basis(moments, effective_n, _is_noisy(moments, effective_n))
+    rank = inward.shape[1]
+    if not rank:
+        return moments, np.zeros(len(effective_n))
+    values = np.maximum(np.linalg.eigvalsh(inward.T @ moments.covariance @ inward), 0)
+    scale = np.maximum(values.mean(1), 1e-12)
+    count = np.maximum(effective_n, 2)[:, None]
+    added = rank * 2.0 ** np.arange(-12, 3)
+    scatter = (count * values / scale[:, None])[:, None, :]
     padded = scatter + added[:, None]
-    rest = 1 - (1 + (scatter / padded).sum(2)) / count
-    rest = np.maximum(rest, 1e-9)
-    loss = np.log(padded).sum(2) + np.log(rest) - columns * np.log(count + added - 1)
+    rest = np.maximum(1 - (1 + (scatter / padded).sum(2)) / count, 1e-9)  # 1 - mean leverage
+    loss = np.log(padded).sum(2) + np.log(rest) - rank * np.log(count + added - 1)
     added = added[(loss + (count + added - 1) * (1 / rest - 1)).argmin(1)]
     share = added / (count[:, 0] + added)
-    spread = moments.spread * (1 - share)[:, None, None]
-    spread += (share * size)[:, None, None] * (outward @ outward.T)
-    return replace(moments, spread=spread), added
+    covariance = moments.covariance * (1 - share)[:, None, None]
+    covariance += (share * scale)[:, None, None] * (outward @ outward.T)
+    return replace(moments, covariance=covariance), added
 
 
-def shrink_covariances(moments: Moments, rows: Array) -> Moments:
-    """Undo the scatter of each covariance's eigenvalues, relative to the pooled covariance.
+def shrink_covariances(moments: FullMoments, effective_n: Array) -> FullMoments:
+    """Shrink each covariance's eigenvalues, relative to the pooled covariance.
 
+    For a single component they are those of the correlation matrix, and the variances stay.
     Unlike a ridge, this leaves a direction that really is thin as thin as it is.
     """
-    assert moments.spread is not None
-    inward, outward = _pooled_basis(moments, rows)
-    columns = inward.shape[1]
-    if len(rows) == 1 or columns < 2:
+    n_columns = np.count_nonzero(moments.variance.any(0))
+    overfitted = np.flatnonzero(n_columns**2 / 4 > NEGLIGIBLE_OVERFIT * effective_n)
+    if n_columns < 2 or not len(overfitted):
         return moments
-    spread = moments.spread.copy()
-    for k in np.flatnonzero(columns**2 / 4 > NEGLIGIBLE_OVERFIT * rows):
-        own, axes = np.linalg.eigh(inward.T @ spread[k] @ inward)
-        if own[-1] > 1e-20:
+    if len(effective_n) == 1:
+        _, outward = _pooled_basis(moments, effective_n, noisy=True)
+        std = np.sqrt(np.maximum(moments.variance[0], 0))
+        outward *= ratio(std, np.linalg.norm(outward, axis=1))[:, None]
+        return replace(moments, covariance=(outward @ outward.T)[None])
+    inward, outward = _pooled_basis(moments, effective_n, _is_noisy(moments, effective_n))
+    covariance = moments.covariance.copy()
+    for k in overfitted if inward.shape[1] > 1 else ():
+        values, axes = np.linalg.eigh(inward.T @ covariance[k] @ inward)
+        if values[-1] > 1e-20:
             axes = outward @ axes
-            change = (axes * (_unscatter(own, FREE_SHARE * (rows[k] - 1)) - own)) @ axes.T
-            spread[k] += (change + change.T) / 2
-    return replace(moments, spread=spread)
+            shrunk = _shrink_eigenvalues(values, SELECTION * (effective_n[k] - 1))
+            change = (axes * (shrunk - values)) @ axes.T
+            covariance[k] += (change + change.T) / 2
+    return replace(moments, covariance=covariance)
 
 
-def _unscatter(values: Array, freedom: float) -> Array:
-    """Quadratic-inverse shrinkage of ascending sample eigenvalues (Ledoit and Wolf 2022)."""
-    freedom = max(freedom, 1.0)
-    load, rank = len(values) / freedom, len(values)
-    if load > 1:
-        rank = min(int(freedom), int((values > 1e-6 * values[-1]).sum()))
+def _shrink_eigenvalues(values: Array, degrees_of_freedom: float) -> Array:
+    """Apply quadratic-inverse shrinkage (Ledoit and Wolf 2022) to ascending sample eigenvalues."""
+    degrees_of_freedom = max(degrees_of_freedom, 1.0)
+    concentration, rank = len(values) / degrees_of_freedom, len(values)
+    if concentration > 1:
+        rank = min(int(degrees_of_freedom), int((values > 1e-6 * values[-1]).sum()))
     inverse = values[-1] / np.maximum(values[-rank:], 1e-12 * values[-1])
-    width = (min(load, 1 / load) ** 2 / len(values)) ** 0.35
+    bandwidth = (min(concentration, 1 / concentration) ** 2 / len(values)) ** 0.35
     # The smoothed Stein shrinker and its conjugate are the two parts of one complex mean.
-    stein = (inverse[:, None] / (inverse[:, None] * (1 + 1j * width) - inverse)).mean(0)
+    stein = (inverse[:, None] / (inverse[:, None] * (1 + 1j * bandwidth) - inverse)).mean(0)
     if rank == len(values):
-        shrunk = 1 / (inverse * np.abs(1 - load + load * stein) ** 2)
+        shrunk = 1 / (inverse * np.abs(1 - concentration + concentration * stein) ** 2)
     else:
-        unseen = np.full(len(values) - rank, 1 / ((len(values) / rank - 1) * inverse.mean()))
-        shrunk = np.concatenate([unseen, 1 / (inverse * np.abs(stein) ** 2)])
+        null = np.full(len(values) - rank, 1 / ((len(values) / rank - 1) * inverse.mean()))
+        shrunk = np.concatenate([null, 1 / (inverse * np.abs(stein) ** 2)])
     return shrunk * values.sum() / shrunk.sum()

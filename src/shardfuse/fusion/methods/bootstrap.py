@@ -3,6 +3,7 @@
 import numpy as np
 
 from shardfuse.errors import ShardfuseError
+from shardfuse.fitting.finish import finish
 from shardfuse.fitting.fit import FitOptions, fit_table
 from shardfuse.fusion.task import Outcome, Task
 from shardfuse.mixture.fitted import Fitted
@@ -19,16 +20,15 @@ def bootstrap(task: Task) -> Outcome:
     rng = np.random.default_rng(task.seed)
 
     def draw(model: Fitted) -> Array:
-        rows = np.concatenate(list(model.draw(samples, rng)))
-        seen = family.observed(model.own_statistics()).sum(0) / model.rows
-        rows[rng.random((samples, 1)) >= seen + 1e-9] = np.nan  # as many gaps as the shard had
+        rows = np.concatenate(list(model.draw(samples, rng, model.unknown())))
+        share = family.observed(model.own_statistics()).sum(0) / model.rows
+        rows[rng.random((samples, 1)) >= share * (1 + 1e-9)] = np.nan  # as often as in the shard
         return rows
 
     rows = np.concatenate([draw(model) for model in task.models])
     weights = None if np.ptp(task.rows) == 0 else np.repeat(task.rows / task.rows.mean(), samples)
     table = Table("the draws", family.columns, rows, weights=weights, labels=family.labels)
-    fitted = fit_table(
-        table, family, FitOptions(task.size, seed=task.seed, min_rows=1, detail=False)
-    )
+    options = FitOptions(task.size, seed=task.seed, min_rows=1, detail=False)
+    fitted = finish(fit_table(table, family, options))
     statistics = fitted.own_statistics().scaled(task.rows.sum() / fitted.rows)
     return Outcome(Statistics(statistics.weight, statistics.blocks), fitted)

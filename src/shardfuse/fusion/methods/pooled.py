@@ -5,7 +5,7 @@ import numpy as np
 from shardfuse.errors import ShardfuseError
 from shardfuse.fusion.sources import pool
 from shardfuse.fusion.task import Outcome, Task
-from shardfuse.mixture.mixture import Mixture
+from shardfuse.mixture.estimation import estimate
 from shardfuse.statistics.statistics import stack
 
 
@@ -15,11 +15,11 @@ def pooled(task: Task) -> Outcome:
     if records[0].start is not None and all(r.start == records[0].start for r in records):
         slots = np.concatenate([record.slots or () for record in records]).astype(int)
         statistics, kept = parts.merge(slots), tuple(np.unique(slots).tolist())
-        return Outcome(statistics, Mixture.estimate(family, statistics), records[0].start, kept)
+        return Outcome(statistics, estimate(family, statistics), records[0].start, kept)
     for name, model in zip(task.names, task.models, strict=True):
         if model.components > 1:
             raise ShardfuseError(
                 f"{name}: pooled needs models of one component, or mixtures that all came from "
                 "`fit --init M --max-iter 1` with the same M; use --method kl for others"
             )
-    return Outcome(pool(family, parts, np.zeros(len(parts), dtype=int)))
+    return Outcome(pool(family, parts))

@@ -1,12 +1,15 @@
-"""Mixture reduction as a method of combining: no sampling, and no seed."""
+"""Mixture reduction as a method of combining. Its result does not depend on the seed."""
 
+import numpy as np
+
+from shardfuse.fusion.draws import choose_components
 from shardfuse.fusion.sources import pool
 from shardfuse.fusion.task import Outcome, Task
 
 
 def reduce(task: Task) -> Outcome:
-    reducer, size = task.reducer, task.size
+    size = task.size
     if size == "auto":
-        size = reducer.choose(task.usual_size(), task.largest_auto)
-    best = reducer.search(size, task.starts(size))[0]
+        size = len(choose_components(task, np.random.default_rng(0)))
+    best = task.reducer.candidates(size, task.starts(size))[0]
     return Outcome(pool(task.family, task.sources, best.groups))

@@ -1,7 +1,7 @@
 """The model file's format: a model as a JSON document, and back, with every key checked."""
 
 from dataclasses import asdict, replace
-from functools import cache
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -17,7 +17,8 @@ from shardfuse.io.models.shard_list import read_shards, write_shards
 from shardfuse.limits import MAX_CATEGORIES, MAX_COLUMNS
 from shardfuse.mixture.fitted import Fitted, Record
 from shardfuse.mixture.shard import Shard
-from shardfuse.statistics.statistics import Moments, Statistics
+from shardfuse.statistics.moments import Moments
+from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array, Missing, column_key
 
 FORMAT, VERSION = "shardfuse", 1
@@ -56,8 +57,8 @@ def to_document(model: Fitted) -> dict[str, Any]:
         document["factors"] = [{"family": f.spec, "columns": f.columns} for f in family.factors]
     if family.labels:
         document["labels"] = family.labels
-    if family.step.any():
-        document["step"] = _plain(family.step)
+    if family.resolution.any():
+        document["step"] = _plain(family.resolution)
     document["record"] = {k: v for k, v in asdict(model.record).items() if v is not None}
     document["shards"] = write_shards(model.shards)
     document["checksum"] = _checksum(model)
@@ -77,14 +78,11 @@ def _checksum(model: Fitted) -> str:
 
 def _statistics_document(statistics: Statistics) -> dict[str, Any]:
     document: dict[str, Any] = {"weight": _plain(statistics.weight), "moments": []}
-    if not np.allclose(statistics.lines, statistics.weight, rtol=1e-12, atol=0):
-        document["lines"] = _plain(statistics.lines)
+    if statistics.is_weighted:
+        document["lines"] = _plain(statistics.effective_n)
     for block in statistics.blocks:
-        entry = {"mean": _plain(block.mean)}
-        if block.spread is not None:
-            lower = np.tril_indices(block.mean.shape[1]) if block.joint else ()
-            entry["spread"] = _plain(block.spread[:, *lower])
-        if (block.seen < 1 - 1e-9).any():
+        entry = {key: _plain(values) for key, values in block.to_arrays().items()}
+        if (block.observed_share < 1 - 1e-9).any():
             entry["observed"] = _plain(block.observed)
         document["moments"].append(entry)
     return document
@@ -120,7 +118,8 @@ def from_document(document: Any, name: str | None) -> Fitted:
     model = replace(model, shards=read_shards(document) or (Shard.of(name, checksum),))
     record = _record(document, len(weights))
     statistics, detail = (_statistics(document, key, model) for key in ("statistics", "detail"))
-    if document.get("checksum", checksum) != checksum:
+    # Statistics without a checksum may be stale too: whoever edits a file may well delete it.
+    if document.get("checksum", None if statistics or detail else checksum) != checksum:
         warn(f"{name or 'a model'} was edited, so its stored statistics are ignored")
         return replace(
             model, record=replace(record, asked=None, loglik=None, start=None, slots=None)
@@ -157,9 +156,7 @@ def _family(document: dict[str, Any]) -> Product:
         if "step" in document
         else np.zeros(len(columns))
     )
-    return Product(
-        tuple(columns), tuple(factors), np.minimum(step, 2e150), "statistics" in document
-    )
+    return Product(tuple(columns), tuple(factors), np.minimum(step, 2e150))
 
 
 def _record(document: dict[str, Any], components: int) -> Record:
@@ -200,23 +197,9 @@ def _statistics(document: dict[str, Any], key: str, model: Fitted) -> Statistics
 
 
 def _moments(entry: Any, factor: Family, weight: Array) -> Moments:
-    size, columns = len(weight), len(factor.columns)
-    features, spreads = factor.moment_shape()
-    mean, spread = read_numbers(entry, "mean", (size, features)), None
-    if spreads == 1:
-        spread = read_numbers(entry, "spread", (size, features), least=0)
-    elif spreads == 2:
-        packed = read_numbers(entry, "spread", (size, features * (features + 1) // 2))
-        spread = packed.take(_packing(features), axis=1)
-    observed = np.broadcast_to(weight[:, None], (size, columns))
-    if "observed" in entry:
-        observed = read_numbers(entry, "observed", (size, columns), least=0)
-    return Moments(weight, observed, mean, spread)
-
-
-@cache
-def _packing(size: int) -> Array:
-    """Where each entry of a symmetric matrix is in its lower triangle, row by row."""
-    index = np.arange(size)
-    row, column = np.maximum.outer(index, index), np.minimum.outer(index, index)
-    return row * (row + 1) // 2 + column
+    shape = (len(weight), len(factor.columns))
+    observed = np.broadcast_to(weight[:, None], shape)
+    if isinstance(entry, dict) and "observed" in entry:
+        observed = read_numbers(entry, "observed", shape, least=0)
+    kind, n_features = factor.statistic
+    return kind.from_arrays(weight, observed, n_features, partial(read_numbers, entry))

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from shardfuse.errors import ShardfuseError
-from shardfuse.families.gaussian.covariance import whitener
-from shardfuse.families.gaussian.full import GAUSSIANS
+from shardfuse.families.registry import GAUSSIANS
 from shardfuse.io.models.format import FORMAT, VERSION, from_document
 from shardfuse.mixture.fitted import Fitted
+from shardfuse.statistics.linalg import whitener
 
 
 def from_gaussian_mixture(

@@ -1,77 +1,48 @@
-"""Each component's weighted sums of [1, x][1, x]', for rows with many columns."""
+"""Each component's weighted scatter matrix, the sum of [1, x][1, x]', for wide rows."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from shardfuse.families.gaussian.covariance import diagonal
-from shardfuse.families.gaussian.kernels.features import weighty_rows
-from shardfuse.families.kernel import SINGLE_RISK
+from shardfuse.families.gaussian.kernels.features import significant_rows
+from shardfuse.families.kernel import MAX_SINGLE_ERROR
 from shardfuse.table import Array
 
 CACHE_NUMBERS = 2**20
-REMAINDER_LOSS = 32  # the most by which a difference of sums may amplify their rounding
 
 
-@dataclass
-class Chunk:
-    placed: Array  # rows in the frame, under a row of ones
-    total: Array | None = None  # what all components' sums add up to, in every pass
-
-
-def batches(components: int, numbers_each: int) -> list[slice]:
+def batches(n_components: int, numbers_each: int) -> list[slice]:
+    """Cut the components into runs whose temporary arrays fit the cache."""
     together = max(1, CACHE_NUMBERS // numbers_each)
-    return [slice(first, first + together) for first in range(0, components, together)]
+    return [slice(first, first + together) for first in range(0, n_components, together)]
 
 
-def sums_of_products(chunk: Chunk, shares: Array, edges: Array, risks: Array | None) -> Array:
+def scatter_matrices(chunk: Array, resp: Array, edges: Array, error_bounds: Array | None) -> Array:
     """Return (K, width, width), of which only the lower triangles are sure to be filled.
 
-    `edges` cut the columns into bands, and `risks` say how much each one's rounding is amplified.
+    `chunk` is (width, n_rows), with a row of ones on top. `edges` cut its columns into bands. A
+    component whose error bound is too high for float32 is summed in float64.
     """
-    placed = chunk.placed
-    sums = np.zeros((len(shares), len(placed), len(placed)))
+    width, n_rows = chunk.shape
+    sums = np.zeros((len(resp), width, width))
     dense, by_row = [], None
-    for k, rows in weighty_rows(shares):
-        flat = risks is not None and risks[k] >= SINGLE_RISK
-        if rows is None and not flat:
+    for k, rows in significant_rows(resp):
+        ill_conditioned = error_bounds is not None and error_bounds[k] >= MAX_SINGLE_ERROR
+        if rows is None and not ill_conditioned:
             dense.append(k)
             continue
         if by_row is None:
-            by_row = placed.T.copy()  # whole rows are far quicker to pick than columns
-        rows = np.arange(len(by_row)) if rows is None else rows
-        roots = np.sqrt(shares[k].take(rows), dtype=np.float64 if flat else placed.dtype)
+            by_row = chunk.T.copy()  # whole rows are far quicker to pick than columns
+        rows = np.arange(n_rows) if rows is None else rows
+        roots = np.sqrt(resp[k].take(rows), dtype=np.float64 if ill_conditioned else chunk.dtype)
         weighted = by_row.take(rows, axis=0) * roots[:, None]
         sums[k] = weighted.T @ weighted
-    last = None if risks is None else _remainder(shares, dense, risks, len(placed))
-    _fill_bands(sums, placed, shares, edges, [k for k in dense if k != last])
-    if last is not None:
-        if chunk.total is None:
-            chunk.total = placed @ placed.T
-        sums[last] = chunk.total - sums.sum(0)
-        if not (REMAINDER_LOSS * diagonal(sums[last]) >= diagonal(chunk.total)).all():
-            _fill_bands(sums, placed, shares, edges, [last])
-    return sums
-
-
-def _remainder(shares: Array, dense: list[int], risks: Array, width: int) -> int | None:
-    """Choose a component whose sums can be had as the chunk's total less the others'."""
-    able = [k for k in dense if risks[k] * REMAINDER_LOSS < SINGLE_RISK]
-    long = shares.shape[1] > 8 * width  # so that a kept total is small beside its chunk
-    if not (able and long and 1 < len(shares) < REMAINDER_LOSS / 2):
-        return None
-    unweighted = np.abs(shares.sum(0) - 1).max() < 16 * np.finfo(shares.dtype).eps
-    return able[shares.sum(1)[able].argmax()] if unweighted else None
-
-
-def _fill_bands(sums: Array, placed: Array, shares: Array, edges: Array, chosen: list[int]) -> None:
-    width, count = placed.shape
-    for some in batches(len(chosen), (edges[1] + 1) * count):
-        share = shares[chosen[some]]
-        bands = np.zeros((width, len(share), width), placed.dtype)
+    for some in batches(len(dense), (edges[1] + 1) * n_rows):
+        weights = resp[dense[some]]
+        bands = np.zeros((width, len(weights), width), chunk.dtype)
         for top, bottom in pairwise([0, *edges[1:] + 1]):
-            weighted = (placed[top:bottom, None] * share).reshape(-1, count)
+            weighted = (chunk[top:bottom, None] * weights).reshape(-1, n_rows)
             band = bands[top:bottom].reshape(-1, width)[:, :bottom]
-            np.matmul(weighted, placed[:bottom].T, out=band)
-        sums[chosen[some]] = bands.swapaxes(0, 1)
+            np.matmul(weighted, chunk[:bottom].T, out=band)
+        sums[dense[some]] = bands.swapaxes(0, 1)
+    return sums

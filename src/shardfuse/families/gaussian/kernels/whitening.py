@@ -1,4 +1,4 @@
-"""Fast arithmetic for Gaussians with many correlated columns."""
+"""The kernel for many correlated columns: whiten each row for each component, then square."""
 
 from functools import cached_property
 from itertools import pairwise
@@ -6,39 +6,43 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardfuse.families.gaussian.covariance import diagonal, outer
-from shardfuse.families.gaussian.kernels.axes import SharedAxes, paired_axes, share_axes, tied_axes
 from shardfuse.families.gaussian.kernels.features import (
     QuadraticKernel,
     centred_moments,
-    whiten_in_frame,
+    standardised_terms,
 )
-from shardfuse.families.gaussian.kernels.scatter import Chunk, batches, sums_of_products
-from shardfuse.families.kernel import SINGLE_RISK, Job, Kernel, Parameters, Precision, Terms
-from shardfuse.statistics.statistics import Moments
+from shardfuse.families.gaussian.kernels.scatter import batches, scatter_matrices
+from shardfuse.families.kernel import (
+    MAX_SINGLE_ERROR,
+    Kernel,
+    KernelSpec,
+    Parameters,
+    Precision,
+    Terms,
+)
+from shardfuse.statistics.moments import FullMoments
 from shardfuse.table import Array
 
-OUTCLASSED = 25  # nats behind a row's best component, where a density's digits no longer matter
+NEGLIGIBLE_NATS = (
+    25  # nats behind a row's best component, where a density's digits no longer matter
+)
 PROBE_ROWS = 64
 PICKED_COST = 4  # of scoring a picked row, in rows of a whole chunk
-PAIRED_COST = 0.8  # of scoring along shared axes, against bands
-PAIRED_BYTES = 1600  # times the width: how long a column must be to pay for finding the axes
 
 
 class Whiteners(NamedTuple):
     affine: Array  # (K, columns, 1 + columns)
     bands: list[Array]
     screen: list[Array]  # the leading bands in float32, if they spare scoring most pairs
-    shared: SharedAxes | None  # if they are quicker than bands, and safe
-    risks: Array  # (K,): by how much rounding in each one's sums of squares is amplified
+    error_bounds: Array  # (K,): of each component's scatter matrix
 
 
 class WhiteningKernel(Kernel):
     """Whitens for many components in one product, a band of the triangle at a time."""
 
-    def __init__(self, job: Job) -> None:
-        self.job, sample, self.precision = job, job.sample, job.precision
-        self.frame, self.dtype = job.frame, job.precision.dtype
+    def __init__(self, spec: KernelSpec) -> None:
+        self.spec, sample, self.precision = spec, spec.sample, spec.precision
+        self.standardiser, self.dtype = spec.standardiser, spec.precision.dtype
         columns, complete = len(sample), sample[:, ~np.isnan(sample).any(0)]
         self.probe = complete[:, :: max(1, complete.shape[1] // PROBE_ROWS)]
         self.width = columns + 1
@@ -47,62 +51,43 @@ class WhiteningKernel(Kernel):
         inner = range(self.height - 1, columns - self.height // 4, self.height)
         self.edges = np.array([0, *inner, columns])
 
-    def suited_to(self, components: int) -> Kernel:
+    def suited_to(self, n_components: int) -> Kernel:
         """Building a feature for every pair of columns pays once enough components share it."""
-        widest = 14 + 0.6 * components if self.job.scores_only else 16 + 1.2 * components
+        widest = 14 + 0.6 * n_components if self.spec.scores_only else 16 + 1.2 * n_components
         return self._quadratic if self.width <= min(49, widest) else self
 
     @cached_property
     def _quadratic(self) -> Kernel:
-        return QuadraticKernel(self.job)
+        return QuadraticKernel(self.spec)
 
-    def chunk_rows(self, components: int) -> int:
+    def chunk_rows(self, n_components: int) -> int:
         return int(np.clip(2**21 // (self.width * np.dtype(self.dtype).itemsize), 512, 8192))
 
-    def encode(self, x: Array) -> Chunk:
-        placed = self.job.empty_chunk(self.width, x)
-        placed[0] = 1
-        self.frame.place(x, placed[1:])
-        return Chunk(placed)
+    def encode(self, x: Array) -> Array:
+        standardised = self.spec.empty_chunk(self.width, x)
+        standardised[0] = 1
+        self.standardiser.apply(x, standardised[1:])
+        return standardised
 
     def prepare(self, parameters: Parameters, offset: Array) -> Terms:
-        mean, white, normaliser, risks = whiten_in_frame(parameters, self.frame)
+        mean, white, normaliser, error_bounds = standardised_terms(parameters, self.standardiser)
         affine = np.concatenate([-white @ mean[:, :, None], white], axis=2) * np.sqrt(0.5)
         peak, spans = offset - normaliser, list(pairwise(self.edges))
         bands = [affine[:, a:b, : b + 1].astype(self.dtype, order="C") for a, b in spans]
-        # Rows are whitened before anything is squared, so densities feel only the risk's root.
+        # Rows are whitened before anything is squared, so densities feel only the bound's root.
         # Sums of squares feel all of it, and are taken in float64 where it is high.
-        risk = float(np.sqrt(risks.max()))
+        error_bound = float(np.sqrt(error_bounds.max()))
         costs = [1.0]
-        if self.job.alone and risk < SINGLE_RISK and self.probe.size:
+        if self.spec.only_factor and error_bound < MAX_SINGLE_ERROR and self.probe.size:
             costs += self._screening_costs(peak, affine)
-        shared = None
-        if Precision.safe_for(risk) <= self.precision:
-            covariance = parameters["covariance"] / outer(self.frame.scale)
-            shared = self._shared_axes(mean, white, covariance, peak, min(costs))
-        depth = 0 if shared else int(np.argmin(costs))
+        depth = int(np.argmin(costs))
         screen = [band.astype(np.float32, copy=False) for band in bands[:depth]]
         affine = affine.astype(self.dtype, copy=False)
-        return Terms(risk, Whiteners(affine, bands, screen, shared, risks), peak)
-
-    def _shared_axes(
-        self, mean: Array, white: Array, covariance: Array, peak: Array, rival: float
-    ) -> SharedAxes | None:
-        """Return None unless they cost less than `rival`, and are safe."""
-        size, axes = len(mean), None
-        if (covariance == covariance[0]).all():
-            axes = tied_axes(mean, white) if 2 / size < rival else None
-        elif PAIRED_COST * (size + size % 2) / size < rival:
-            worthwhile = self.job.rows * np.dtype(self.dtype).itemsize > PAIRED_BYTES * self.width
-            axes = paired_axes(mean, white, covariance, self.precision) if worthwhile else None
-        if axes is None:
-            return None
-        reach = np.sqrt(mean**2 + diagonal(covariance)).max(0)
-        return share_axes(axes, peak, reach, self.precision)
+        return Terms(error_bound, Whiteners(affine, bands, screen, error_bounds), peak)
 
     def _screening_costs(self, peak: Array, affine: Array) -> list[float]:
         """Try screening by each number of bands on a few rows. Scoring all bands costs 1."""
-        white = affine.astype(np.float32) @ self.encode(self.probe).placed.astype(np.float32)
+        white = affine.astype(np.float32) @ self.encode(self.probe).astype(np.float32)
         members = np.arange(self.width - 1) < self.edges[1:, None]
         bounds = (peak[:, None, None] - members.astype(np.float32) @ white**2).swapaxes(0, 1)
         reached = np.take_along_axis(bounds[-1:], bounds.argmax(1, keepdims=True), axis=1)
@@ -114,18 +99,16 @@ class WhiteningKernel(Kernel):
 
     def _contending(self, bounds: Array, reached: Array, depth: int | Array) -> Array:
         # A mere bound must also stay behind when a row is left out of its own component.
-        margin = OUTCLASSED + self.width * (depth < len(self.edges) - 1)
+        margin = NEGLIGIBLE_NATS + self.width * (depth < len(self.edges) - 1)
         least = reached - margin - 1e-5 * np.abs(reached)  # float32 has few digits for a far row
         return ~(bounds < least)  # so that an overflow contends too
 
-    def log_density(self, terms: Terms, chunk: Chunk) -> tuple[Array, Array]:
-        assert terms.peak is not None
-        affine, bands, screen, shared, risks = terms.arrays
-        if shared:
-            return shared.densities(chunk.placed)[: len(affine)], risks
+    def log_density(self, terms: Terms, chunk: Array) -> tuple[Array, Array]:
+        assert terms.log_peak is not None
+        affine, bands, screen, error_bounds = terms.arrays
         if screen:
-            return self._screened(terms.peak, affine, screen, chunk.placed), risks
-        return self._densities(terms.peak, bands, chunk.placed), risks
+            return self._screened(terms.log_peak, affine, screen, chunk), error_bounds
+        return self._densities(terms.log_peak, bands, chunk), error_bounds
 
     def _densities(self, peak: Array, bands: list[Array], chunk: Array) -> Array:
         densities = np.repeat(peak.astype(chunk.dtype)[:, None], chunk.shape[1], axis=1)
@@ -155,18 +138,18 @@ class WhiteningKernel(Kernel):
         finish(self._contending(densities, reached, len(screen)) & ~leading)
         return densities
 
-    def accumulate(self, chunk: Chunk, shares: Array, reused: Any) -> Array:
-        return sums_of_products(chunk, shares, self.edges, reused)
+    def accumulate(self, chunk: Array, resp: Array, reused: Any) -> Array:
+        return scatter_matrices(chunk, resp, self.edges, reused)
 
-    def moments(self, sums: Array) -> Moments:
+    def moments(self, sums: Array) -> FullMoments:
         lower = np.tril(sums)  # all that the bands are sure to fill
-        return centred_moments(lower + np.tril(lower, -1).mT, self.frame)
+        return centred_moments(lower + np.tril(lower, -1).mT, self.standardiser)
 
-    def risk(self, moments: Moments, step: Array) -> float:
-        return self.frame.risk(moments, step)
+    def error_bound(self, moments: FullMoments, resolution: Array) -> float:
+        return self.standardiser.error_bound(moments, resolution)
 
 
 def _distances(band: Array, chunk: Array) -> Array:
-    components, height, reach = band.shape
-    white = (band.reshape(-1, reach) @ chunk[:reach]).reshape(components, height, -1)
+    n_components, height, reach = band.shape
+    white = (band.reshape(-1, reach) @ chunk[:reach]).reshape(n_components, height, -1)
     return np.einsum("kjn,kjn->kn", white, white)

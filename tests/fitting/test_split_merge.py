@@ -6,12 +6,13 @@ from family_table import blobs
 from sklearn.mixture import GaussianMixture
 
 import shardfuse
-from shardfuse.engine.dataset import Sweep
+from shardfuse.engine.dataset import Dataset
+from shardfuse.engine.e_step import summarise
 from shardfuse.engine.em import Schedule, em
 from shardfuse.fitting import fit as fitting
 from shardfuse.fitting.initialise import Start
 from shardfuse.fitting.search import Search
-from shardfuse.fitting.split_merge import respend
+from shardfuse.fitting.split_merge import move_redundant
 from shardfuse.mixture.mixture import Mixture
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.table import Table
@@ -30,11 +31,11 @@ def nested(count, columns=16):
 def test_a_spare_component_goes_to_the_cluster_that_has_none():
     rows, which = nested(12_000)
     family = shardfuse.fit(rows, "gaussian").family
-    sweep = Sweep(Table("rows", family.columns, rows), family, np.zeros(16, dtype=bool))
+    data = Dataset(Table("rows", family.columns, rows), family, np.zeros(16, dtype=bool))
     misled = np.where(which == 0, rows[:, 0] > 0, 2)
     with limit_cores():
-        stuck = em(sweep, Mixture.estimate(family, sweep.summarize(misled)), Schedule(6, 1e-3))
-        found = respend(Search(sweep, np.random.default_rng(0), 3), stuck, 3, 1e-3)
+        stuck = em(data, Mixture.estimate(family, summarise(data, misled)), Schedule(6, 1e-3))
+        found = move_redundant(Search(data, np.random.default_rng(0), 3), stuck, 1e-3)
     assert stuck.mixture.weights.min() > 0.2
     np.testing.assert_allclose(np.sort(found.mixture.weights), sorted(SHARES), atol=0.015)
 
@@ -66,7 +67,7 @@ def test_the_finer_summary_keeps_a_rare_cluster(seed):
     rows = np.column_stack([t, np.sin(2 * t), t**2]) + 0.1 * rng.normal(size=(len(t), 3))
     rows[:20] = rows[:20] * 0.1 + 150
     detail = shardfuse.fit(rows, components=3, seed=seed).detail
-    assert detail.lines[detail.blocks[0].mean[:, 0].argmax()] == pytest.approx(20)
+    assert detail.effective_n[detail.blocks[0].mean[:, 0].argmax()] == pytest.approx(20)
 
 
 def test_a_component_that_dwindles_away_is_replaced(monkeypatch):
@@ -80,7 +81,7 @@ def test_a_component_that_dwindles_away_is_replaced(monkeypatch):
 def test_a_single_component_has_none_to_spare():
     rows = blobs(0, 500, 1, 1)
     family = shardfuse.fit(rows, "gaussian").family
-    sweep = Sweep(Table("rows", family.columns, rows), family, np.zeros(1, dtype=bool))
+    data = Dataset(Table("rows", family.columns, rows), family, np.zeros(1, dtype=bool))
     with limit_cores():
-        alone = em(sweep, Mixture.estimate(family, sweep.summarize()), Schedule(2, 1e-3))
-        assert respend(Search(sweep, np.random.default_rng(0), 3), alone, 1, 1e-3) is alone
+        alone = em(data, Mixture.estimate(family, summarise(data)), Schedule(2, 1e-3))
+        assert move_redundant(Search(data, np.random.default_rng(0), 3), alone, 1e-3) is alone

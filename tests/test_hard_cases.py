@@ -13,7 +13,7 @@ import shardfuse
 from shardfuse import ShardfuseError, ShardfuseWarning, combine, fit
 
 KINDS = ["full", "diag", "tied", "spherical"]
-WEATHER = Path(__file__).parents[2] / "sample_data" / "weather"
+WEATHER = Path(__file__).parents[1] / "sample_data" / "weather"
 quietly = pytest.mark.filterwarnings("ignore::shardfuse.ShardfuseWarning")
 
 

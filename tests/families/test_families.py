@@ -65,9 +65,8 @@ def test_merging_is_associative_and_commutative(case, seed):
     for merged in ((a + b) + c, a + (b + c), (c + a) + b):
         for ours, theirs in zip(merged.blocks, together.blocks, strict=True):
             np.testing.assert_allclose(ours.weight, theirs.weight, rtol=1e-14)
-            np.testing.assert_allclose(ours.mean, theirs.mean, atol=1e-11)
-            if ours.spread is not None:
-                np.testing.assert_allclose(ours.spread, theirs.spread, atol=1e-11)
+            for key, values in ours.to_arrays().items():
+                np.testing.assert_allclose(values, theirs.to_arrays()[key], atol=1e-11)
 
 
 @given(seed=seeds, sizes=st.lists(st.integers(12, 300), min_size=1, max_size=5))

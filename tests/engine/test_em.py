@@ -101,7 +101,7 @@ def test_any_table_gives_a_valid_model_or_a_refusal(rows, family, size, tmp_path
     model.save(tmp_path / "model.json")
     loaded = shardfuse.load(tmp_path / "model.json")
     assert np.isfinite(loaded.logpdf(rows)).all()
-    assert loaded.statistics.lines.min() >= 3 - 1e-4
+    assert loaded.statistics.effective_n.min() >= 3 - 1e-4
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from scipy import optimize, stats
 
 import shardfuse
 from shardfuse import ShardfuseError, curved_family
-from shardfuse.families.base import complete_moments
 from shardfuse.families.registry import parse_family
+from shardfuse.statistics.moments import DiagonalMoments
 
 ELLIPSE, CV = "ellipse:a=1,b=5", "gaussian-cv:cv=0.2"
 
@@ -46,7 +46,7 @@ def rng():
 def test_ellipse_finds_the_global_optimum(a, b, rng):
     means = rng.normal(size=(400, 2)) * [a, b] * 10 ** rng.uniform(-3, 0.5, (400, 2))
     family = parse_family(f"ellipse:a={a},b={b}").alone()
-    found = family.estimate(complete_moments(np.ones(400), 2, means, np.ones_like(means)))
+    found = family.estimate(DiagonalMoments.complete(np.ones(400), 2, means, np.ones_like(means)))
     wanted = [nearest_angle(mean, a, b) for mean in means]
     np.testing.assert_allclose(found["theta"][:, 0], wanted, rtol=0, atol=1e-9)
 

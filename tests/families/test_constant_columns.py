@@ -1,11 +1,10 @@
-"""A column that never varies keeps the one floor, whatever its gaps."""
+"""A column that never varies has the floor of how its value was written, missing cells or not."""
 
 import numpy as np
 import pytest
 from family_table import blobs
 
 import shardfuse
-from shardfuse.families.gaussian.covariance import CONSTANT_VARIANCE
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*no spread"),
@@ -22,7 +21,9 @@ def shard(seed, gaps):
 
 def assert_floored(model):
     np.testing.assert_allclose(model.parameters["mean"][:, 0], 7)
-    np.testing.assert_allclose(model.parameters["covariance"][:, 0, 0], CONSTANT_VARIANCE)
+    np.testing.assert_allclose(model.parameters["covariance"][:, 0, 0], 1 / 12)
+    for component in shardfuse.describe(model)["components"]:
+        assert component["spread"]["0"] == pytest.approx(0, abs=1e-6)
 
 
 @pytest.mark.parametrize("size", [1, 2, "auto"])

@@ -109,13 +109,13 @@ def test_updates_and_trees_neither_drift_nor_grow(tmp_path):
     for model in (parts[-1], tree):
         assert score(model, test) > score(flat, test) - 0.02
         assert len(model.detail) == len(flat.detail)
-        spread = model.detail.total().blocks[0].spread[0]
+        spread = model.detail.total().blocks[0].covariance[0]
         np.testing.assert_allclose(spread, np.cov(np.vstack(shards).T, bias=True), rtol=1e-9)
 
 
 def test_many_models_pass_through_a_bounded_summary(monkeypatch):
-    monkeypatch.setattr("shardfuse.fusion.task.MOST_SOURCES", 16)
-    monkeypatch.setattr("shardfuse.fusion.sources.BATCH_NUMBERS", 0)
+    monkeypatch.setattr("shardfuse.fitting.budgets.MAX_SOURCES", 16)
+    monkeypatch.setattr("shardfuse.fitting.budgets.BATCH_NUMBERS", 0)
     shards = [blobs(seed, 60, 2) for seed in range(60)] + [blobs(99, 9, 2) * 0.1 + 300]
     start = fit(shards[0], components=3)
     models = [fit(rows, init=start) for rows in shards[:-1]] + [fit(shards[-1], "gaussian")]
@@ -133,7 +133,7 @@ def test_the_finer_summary_keeps_to_its_limits(count, columns, size, kind):
     plain = count_numbers([document["weights"], document["parameters"]])
     assert count_numbers(document) <= 4 * plain
     assert count_numbers(document.get("detail")) < rows.size / 4
-    assert model.finest_statistics().lines.min() >= 5 - 1e-4
+    assert model.finest_statistics().effective_n.min() >= 5 - 1e-4
     bare = fit(rows, components=size, covariance=kind, min_rows=5, detail=False)
     assert bare.detail is None
     assert_same_model(bare, model, rtol=0)

@@ -1,19 +1,16 @@
 """Linear algebra on stacks of covariance matrices. None of it depends on the columns' units."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from shardfuse.statistics.statistics import Moments
 from shardfuse.table import Array
 
 LOG_2PI = float(np.log(2 * np.pi))
 RANK_FLOOR = 1e-10  # of a variance; float64 cannot factor a flatter matrix to six digits
-CONSTANT_VARIANCE = 1e-6  # for a column that never varies, and so has no unit to go by
+UNKNOWN_VARIANCE = 1e-6  # for a column with neither spread nor resolution, such as an empty one
 
 
 def diagonal(matrices: Array) -> Array:
-    """A view that can be written to."""
+    """Return a writable view of the diagonals."""
     return np.einsum("...ii->...i", matrices)
 
 
@@ -21,19 +18,11 @@ def outer(vectors: Array) -> Array:
     return vectors[..., :, None] * vectors[..., None, :]
 
 
-def variance_floor(variance: Array, step: Array | None) -> Array:
-    floor = np.maximum(RANK_FLOOR * variance, 0 if step is None else step**2 / 12)
-    return np.where(floor > 1e-305, floor, CONSTANT_VARIANCE)
-
-
-def without_filled_spread(moments: Moments, constant: Array) -> Moments:
-    """Take from `constant` columns the spread that comes of filling their gaps from the floor.
-
-    Left there, it would pass for real, and shrink by the share of gaps in every step, for ever.
-    """
-    assert moments.spread is not None
-    varies = ~constant | (moments.variance > 2 * CONSTANT_VARIANCE)
-    return replace(moments, spread=moments.spread * (outer(varies) if moments.joint else varies))
+def variance_floor(mean: Array, variance: Array, resolution: Array) -> Array:
+    """Return the least variance that a column may have: that of rounding to its resolution."""
+    rounding = np.maximum(resolution, np.finfo(np.float64).eps * np.abs(mean) * (resolution > 0))
+    floor = np.maximum(RANK_FLOOR * variance, rounding**2 / 12)
+    return np.where(floor > 1e-305, floor, UNKNOWN_VARIANCE)
 
 
 def is_positive_definite(matrices: Array) -> bool:
@@ -44,12 +33,11 @@ def is_positive_definite(matrices: Array) -> bool:
     return True
 
 
-def floored(covariance: Array, step: Array | None) -> Array:
-    """Return the likeliest covariances that are at least the floor in every direction.
+def floored(covariance: Array, floor: Array) -> Array:
+    """Return the likeliest covariances that are at least diag(`floor`) in every direction.
 
     Unlike a ridge, this leaves a matrix that is wide enough exactly as it is.
     """
-    floor = variance_floor(diagonal(covariance), step)
     covariance = covariance.copy()
     excess = covariance.copy()
     constant = diagonal(covariance) == 0
@@ -77,7 +65,7 @@ def whitener(covariance: Array) -> tuple[Array, Array]:
 
 
 def _invert_lower(root: Array) -> Array:
-    """By halves, since numpy's general inverse does eight times the work."""
+    """Invert by blocks, since numpy's general inverse does eight times the work."""
     size = root.shape[-1]
     if size <= 24:
         return np.linalg.inv(root) * np.tri(size)
@@ -94,3 +82,22 @@ def square_root(covariance: Array) -> Array:
     unit = np.sqrt(np.maximum(diagonal(covariance), 0))
     values, vectors = np.linalg.eigh(covariance / outer(np.where(unit > 0, unit, 1)))
     return (unit[..., None] * vectors * np.sqrt(np.maximum(values, 0))[..., None, :]) @ vectors.mT
+
+
+def conditional(covariance: Array, unknown: Array, ridge: Array) -> tuple[Array, Array]:
+    """Regress the `unknown` columns of one Gaussian on the others.
+
+    `unknown` is a boolean mask, and `ridge` is added to each predictor's variance. Returns the
+    slopes (n_unknown, n_known) and the covariance of the residuals.
+    """
+    known = ~unknown
+    predictors = covariance[np.ix_(known, known)] + np.diag(ridge[known])
+    scale = np.sqrt(np.maximum(diagonal(predictors), 0))
+    scale = np.where(scale > 0, scale, np.inf)  # a constant column predicts nothing
+    correlation = predictors / scale / scale[:, None]
+    diagonal(correlation)[...] = 1 + RANK_FLOOR
+    cross = covariance[np.ix_(known, unknown)] / scale[:, None]
+    slopes = np.linalg.solve(correlation, cross).T / scale
+    to_residuals = np.eye(len(unknown))[unknown]
+    to_residuals[:, known] = -slopes
+    return slopes, to_residuals @ covariance @ to_residuals.T

@@ -1,0 +1,102 @@
+"""From statistics to a mixture: the plain M-step, and the regularised estimates."""
+
+import numpy as np
+
+from shardfuse.families.capabilities import LeaveOneOut, Shrinkable
+from shardfuse.families.product import Product
+from shardfuse.mixture.mixture import Mixture
+from shardfuse.statistics.missing import erase, widen_unknown, with_ridge_prior, without_floor
+from shardfuse.statistics.statistics import Statistics
+from shardfuse.table import Array
+
+UNDERSAMPLED = 15  # rows per component and column below which plain EM stays where it starts
+
+
+def min_samples(family: Product) -> int:
+    """Return the number of rows that one component can fit exactly; 0 if that is no danger."""
+    return max((f.min_samples for f in family.factors if isinstance(f, LeaveOneOut)), default=0)
+
+
+def smooth(family: Product, statistics: Statistics) -> tuple[Statistics, Array]:
+    """Add pseudo-rows that keep small components from being singular, and count them (K,)."""
+    blocks, added = list(statistics.blocks), np.zeros(len(statistics))
+    for index, factor in enumerate(family.factors):
+        if isinstance(factor, LeaveOneOut):
+            blocks[index], more = factor.smooth(blocks[index], statistics.effective_n)
+            added = np.maximum(added, more)
+    return statistics.with_blocks(blocks), added
+
+
+def smooth_if_undersampled(family: Product, statistics: Statistics) -> Statistics:
+    """Smooth components that are flat only for want of rows, so that divergences are finite."""
+    if np.median(statistics.effective_n) > UNDERSAMPLED * min_samples(family):
+        return statistics
+    return smooth(family, statistics)[0]
+
+
+def with_prior(statistics: Statistics) -> Statistics:
+    """Add the ridge prior to columns that a component observed in few rows."""
+    return statistics.with_blocks(
+        with_ridge_prior(block, statistics.effective_n) for block in statistics.blocks
+    )
+
+
+def has_mle(family: Product, statistics: Statistics) -> bool:
+    """Say whether there are enough complete rows for one component's MLE to exist."""
+    return all(
+        factor.has_mle(moments, statistics.effective_n)
+        for factor, moments, _ in family.blocks(statistics)
+        if isinstance(factor, Shrinkable)
+    )
+
+
+def regularise(
+    family: Product, statistics: Statistics, size_was_chosen: bool = False
+) -> Statistics:
+    """Shrink the covariances of components that have few rows for their columns.
+
+    One component keeps its maximum-likelihood estimate if that exists and the user asked for one.
+    """
+    if len(statistics) == 1 and not size_was_chosen and has_mle(family, statistics):
+        return statistics
+    return statistics.with_blocks(
+        factor.shrink(moments, statistics.effective_n)
+        if isinstance(factor, Shrinkable)
+        else moments
+        for factor, moments, _ in family.blocks(with_prior(statistics))
+    )
+
+
+def heaviest_first(statistics: Statistics) -> Statistics:
+    return statistics[np.argsort(-statistics.weight, kind="stable")]
+
+
+def erase_cells(family: Product, statistics: Statistics, cells: Array) -> Statistics:
+    """Make these (K, n_columns) cells unknown: the component never observed that column."""
+    pairs = zip(statistics.blocks, family.positions, strict=True)
+    return statistics.with_blocks(erase(block, cells[:, at]) for block, at in pairs)
+
+
+def with_unknown_erased(family: Product, statistics: Statistics) -> Statistics:
+    """Erase the cells in which a component observed less than one row.
+
+    What EM made of such a cell comes from other components' rows.
+    """
+    share = family.by_column([block.observed_share for block in statistics.blocks])
+    unknown = (share * statistics.effective_n[:, None] < 0.5) & (share < 0.05)
+    return erase_cells(family, statistics, unknown)
+
+
+def storable(family: Product, statistics: Statistics) -> Statistics:
+    """Take from an E-step's statistics all that came of the model, and not of the rows."""
+    blocks = (without_floor(m, resolution) for _, m, resolution in family.blocks(statistics))
+    return with_unknown_erased(family, statistics.with_blocks(blocks))
+
+
+def estimate(family: Product, statistics: Statistics) -> Mixture:
+    """Return the maximum-likelihood mixture, with a diffuse distribution for unknown cells."""
+    blocks = (
+        widen_unknown(moments) if factor.has_own_variances else moments
+        for factor, moments, _ in family.blocks(statistics)
+    )
+    return Mixture.estimate(family, statistics.with_blocks(blocks))

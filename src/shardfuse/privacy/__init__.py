@@ -1,0 +1,1 @@
+"""The one gate between a fit and a file."""
