@@ -123,6 +123,10 @@ def test_no_spill_file_outlives_a_kill(cli, tmp_path):
     assert names(scratch) == []
 
 
+def is_started_worker(process):
+    return "LokyProcess" in str(process.cmdline()) and process.num_threads() > 1  # its watcher
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_worker_process_outlives_a_signal(cli, shard, number):
     shard("0.npy")
@@ -136,7 +140,7 @@ def test_no_worker_process_outlives_a_signal(cli, shard, number):
         preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
     ) as process:
         parent = psutil.Process(process.pid)
-        until(lambda: sum("LokyProcess" in str(c.cmdline()) for c in parent.children()) == 2)
+        until(lambda: sum(map(is_started_worker, parent.children())) == 2)
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)  # as Ctrl-C does
         said = process.communicate(timeout=60)[1]  # ends when no descendant holds the pipe
     if number != signal.SIGKILL:

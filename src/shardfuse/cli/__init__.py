@@ -16,4 +16,4 @@ def main() -> None:
 def _run() -> None:
     from shardfuse.cli.app import run
 
-    run(sys.argv[1:])
+    run()

@@ -7,6 +7,7 @@ result. The docstring is the help, and what follows "Examples:" in it is printed
 
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Annotated, Any
@@ -17,7 +18,7 @@ from typer.core import TyperCommand
 from shardfuse.cli import console, options
 from shardfuse.cli.reading import reading_options
 from shardfuse.cli.registry import COMMANDS
-from shardfuse.parallel.threads import core_count, limit_cores
+from shardfuse.parallel.threads import grant_cores, limit_cores
 
 _BUNDLES: dict[str, Callable[..., Any]] = {"fitting": options.fitting, "reading": reading_options}
 _GREEDY = ("--train", "--test", "--data")
@@ -77,10 +78,10 @@ def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
         console.set_verbosity(quiet, verbose)
         for bundle, names in bundles.items():
             given[bundle] = _BUNDLES[bundle](**{name: given.pop(name) for name in names})
-        cores = core_count() if jobs is None else jobs
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # we thread ourselves, and idle threads spin
-        with limit_cores(cores):
-            command(**given)
+        with grant_cores(jobs):
+            os.environ["OPENBLAS_NUM_THREADS"] = "1"  # we thread ourselves, and idle threads spin
+            with limit_cores():
+                command(**given)
 
     groups = [bundles.get(name, {name: own[name]}) for name in sorted(own, key="reading".__eq__)]
     every = [p.replace(kind=p.KEYWORD_ONLY) for group in (*groups, shared) for p in group.values()]
@@ -89,7 +90,8 @@ def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def run(args: list[str]) -> None:
+def run() -> None:
+    args = sys.argv[1:]
     app = typer.Typer(
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -101,7 +103,8 @@ def run(args: list[str]) -> None:
         command = import_module(f"shardfuse.cli.{name}").command
         app.command(name, cls=_Command, **_help(command))(_with_shared_options(command))
     try:
-        typer.main.get_command(app)(args, prog_name="shardfuse")
+        # Typer expands globs on Windows only if it reads the arguments itself.
+        typer.main.get_command(app)(prog_name="shardfuse")
     except SystemExit as stop:
         if isinstance(stop.__context__, BrokenPipeError):  # typer would make it status 1
             raise stop.__context__ from None

@@ -13,7 +13,14 @@ from typing import Any
 
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.parallel.threads import limit_cores
-from shardfuse.parallel.workers import Outcome, Work, Workers, is_stream, or_raise
+from shardfuse.parallel.workers import (
+    RemoteResult,
+    Work,
+    Workers,
+    is_stream,
+    or_raise,
+    spare_memory,
+)
 
 try:
     from distributed import Client, KilledWorker, get_worker, wait
@@ -23,25 +30,33 @@ except ImportError:
 CONNECT_SECONDS = 5
 POLL_SECONDS = 0.5
 FETCH_SECONDS = 30
-IDLE_SECONDS = 10  # with no worker at all, before giving up
+IDLE_SECONDS = 10  # with no worker that takes tasks, before giving up
 
 # Warnings and BLAS settings belong to a whole process, so its tasks take turns on all its threads.
 _turn = threading.Lock()
 
 
-def _run(work: Work, item: Any) -> Outcome:
-    with _turn, limit_cores(get_worker().state.nthreads):
-        return Outcome.of(work, item)
+def _run(work: Work, item: Any) -> RemoteResult:
+    worker = get_worker()
+    with _turn, limit_cores(worker.state.nthreads):
+        limit, token = worker.memory_manager.memory_limit, None
+        if limit and (share := worker.memory_manager.memory_pause_fraction):
+            token = spare_memory.set(share * limit - worker.monitor.get_process_memory())
+        try:
+            return RemoteResult.of(work, item)
+        finally:
+            if token is not None:
+                spare_memory.reset(token)
 
 
-def _read(work: Work, path: str) -> Outcome:
+def _read(work: Work, path: str) -> RemoteResult:
     if os.access(path, os.R_OK):
         return _run(work, path)
     error = ShardfuseError(
         f"worker {get_worker().address} cannot read {path}; every worker must see each shard at "
         "that path, as on a shared file system"
     )
-    return Outcome(error, [])
+    return RemoteResult(error, [])
 
 
 class _Held:
@@ -49,12 +64,12 @@ class _Held:
 
     def __init__(self, work: Work, path: str) -> None:
         self.work, self.path = work, path
-        self.made: Outcome | None = None
+        self.made: RemoteResult | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Held, (self.work, self.path)
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> RemoteResult:
         self.made = self.made or _read(self.work, self.path)
         return self.made
 
@@ -65,7 +80,7 @@ def _hold(work: Work, path: str) -> _Held:
     return held
 
 
-def _ask(work: Work, held: _Held) -> Outcome:
+def _ask(work: Work, held: _Held) -> RemoteResult:
     made = held.outcome()
     if isinstance(made.value, ShardfuseError):
         return made
@@ -77,6 +92,7 @@ def _ask(work: Work, held: _Held) -> Outcome:
 class Cluster(Workers):
     def __init__(self, client: Any) -> None:
         self.client = client
+        self.last_running = time.monotonic()
 
     def each(self, work: Work, shards: Sequence[Any]) -> Generator[Any, None, None]:
         futures = self._map(partial(_read, work), shards)
@@ -90,12 +106,12 @@ class Cluster(Workers):
 
     def ask(self, work: Work, held: Sequence[Any]) -> Iterator[Any]:
         """Tie each task to its shard's worker, since a stolen one would parse the shard again."""
-        answers: dict[int, Outcome] = {}
+        answers: dict[int, RemoteResult] = {}
         while left := [index for index in range(len(held)) if index not in answers]:
             answers |= self._try(work, {index: held[index] for index in left})
         return or_raise(answers[index].answer() for index in range(len(held)))
 
-    def _try(self, work: Work, held: dict[int, Any]) -> dict[int, Outcome]:
+    def _try(self, work: Work, held: dict[int, Any]) -> dict[int, RemoteResult]:
         """Return the answers of the workers that survive. Dask makes a lost shard again."""
         self._wait(list(held.values()))
         homes = self.client.who_has(list(held.values()))
@@ -106,7 +122,8 @@ class Cluster(Workers):
             if home := homes.get(shard.key):
                 future = self.client.submit(_ask, work, shard, workers=home[:1], pure=False)
                 sent[index] = future, home[0]
-        answers: dict[int, Outcome] = {}
+        answers: dict[int, RemoteResult] = {}
+        self.last_running = time.monotonic()
         while sent:
             with suppress(TimeoutError):
                 wait([future for future, _ in sent.values()], POLL_SECONDS)
@@ -114,11 +131,11 @@ class Cluster(Workers):
                 with suppress(TimeoutError):  # an answer can die with its worker, unfetched
                     answers |= self._fetch(done)
             sent = {index: pair for index, pair in sent.items() if index not in answers}
-            alive = self.client.nthreads() if sent else {}
+            alive = self._live_workers({home for _, home in sent.values()}) if sent else {}
             sent = {index: pair for index, pair in sent.items() if pair[1] in alive}
         return answers
 
-    def _fetch(self, futures: dict[int, Any]) -> dict[int, Outcome]:
+    def _fetch(self, futures: dict[int, Any]) -> dict[int, RemoteResult]:
         for future in futures.values():
             if future.status != "finished":
                 _result(future, FETCH_SECONDS)
@@ -132,15 +149,28 @@ class Cluster(Workers):
         return self.client.map(task, paths, key="shardfuse", pure=False)
 
     def _wait(self, futures: list[Any]) -> None:
-        staffed = time.monotonic()
+        self.last_running = time.monotonic()
         while not all(future.done() for future in futures):
             with suppress(TimeoutError):
                 wait(futures, POLL_SECONDS)
                 return
-            if self.client.nthreads():
-                staffed = time.monotonic()
-            elif time.monotonic() - staffed > IDLE_SECONDS:
-                raise ShardfuseError("the cluster has no workers; start some with `dask worker`")
+            self._live_workers()
+
+    def _live_workers(self, needed: set[str] | None = None) -> dict[str, Any]:
+        """Return all workers, or give up if the `needed` ones have long been gone or paused."""
+        alive = self.client.scheduler_info(n_workers=-1)["workers"]
+        useful = [info for address, info in alive.items() if needed is None or address in needed]
+        busy = any(info["metrics"].get("task_counts", {}).get("executing") for info in useful)
+        if busy or any(info["status"] != "paused" for info in useful) or (needed and not useful):
+            self.last_running = time.monotonic()
+        elif time.monotonic() - self.last_running > IDLE_SECONDS:
+            raise ShardfuseError(
+                "Dask has paused the workers for lack of memory; start them with a higher "
+                "--memory-limit, or with 0"
+                if useful
+                else "the cluster has no workers; start some with `dask worker`"
+            )
+        return alive
 
 
 def _result(future: Any, timeout: float | None = None) -> Any:

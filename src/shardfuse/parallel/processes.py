@@ -7,13 +7,12 @@ import threading
 import time
 import warnings
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from shardfuse.errors import ShardfuseError
 from shardfuse.parallel.threads import core_count, limit_cores
-from shardfuse.parallel.workers import Outcome, Work, Workers, attempt, is_stream
+from shardfuse.parallel.workers import RemoteResult, Work, Workers, attempt, is_stream
 
 START_SECONDS = 0.8  # to import joblib, and for new processes to import the rest
 
@@ -21,7 +20,6 @@ START_SECONDS = 0.8  # to import joblib, and for new processes to import the res
 class LocalWorkers(Workers):
     def each(self, work: Work, shards: Sequence[Any]) -> Generator[Any, None, None]:
         """Begin in this process, and hand over the rest once the pace shows that it pays."""
-        cores = core_count()
         movable = all(isinstance(s, str | os.PathLike) and not is_stream(s) for s in shards)
         wall = busy = 0.0
         for done, shard in enumerate(shards, 1):
@@ -32,13 +30,16 @@ class LocalWorkers(Workers):
                 busy += time.process_time() - began[1]
             yield answer
             left = len(shards) - done
-            if movable and done > 1 and processes_pay(left, cores, wall, busy, done - 1):
-                yield from _in_processes(work, shards[done:], cores)
+            if movable and done > 1 and processes_pay(left, None, wall, busy, done - 1):
+                yield from _in_processes(work, shards[done:], core_count())
                 return
 
 
-def processes_pay(left: int, cores: int, wall: float, busy: float, timed: int) -> bool:
+def processes_pay(left: int, cores: int | None, wall: float, busy: float, timed: int) -> bool:
     """Judge from the wall and CPU seconds that `timed` shards took on this process's threads."""
+    if left * wall / timed <= START_SECONDS:  # settled without the cost of counting the cores
+        return False
+    cores = cores or core_count()
     if (processes := min(cores, left)) < 2:
         return False
     each = max(wall, busy / (cores // processes)) / timed
@@ -55,7 +56,7 @@ def _in_processes(work: Work, shards: Sequence[Any], cores: int) -> Iterator[Any
     calls = (delayed(_run)(work, shard, threads, folder) for shard in shards)
     outcomes = None
     try:
-        with parallel_config("loky", inner_max_num_threads=threads), _signals_deferred():
+        with parallel_config("loky", inner_max_num_threads=threads):
             outcomes = Parallel(
                 processes,
                 return_as="generator",
@@ -75,41 +76,15 @@ def _in_processes(work: Work, shards: Sequence[Any], cores: int) -> Iterator[Any
                 outcomes.close()
 
 
-@contextmanager
-def _signals_deferred() -> Iterator[None]:
-    """A half-started process cannot be ended cleanly, so a signal waits until all are up.
-
-    They inherit a blocked Ctrl-C, and leave the answer to this process.
-    """
-    if os.name != "posix" or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    from multiprocessing import resource_tracker
-
-    from joblib.externals.loky.backend import resource_tracker as loky_tracker
-
-    with ExitStack() as stack:
-        came: list[int] = []
-        stack.callback(lambda: signal.raise_signal(came[0]) if came else None)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if callable(handler := signal.getsignal(number)):
-                signal.signal(number, lambda number, _: came.append(number))
-                stack.callback(signal.signal, number, handler)
-        for tracker in (resource_tracker, loky_tracker):  # starting one unblocks the signal
-            tracker.ensure_running()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-        yield
-
-
-def _run(work: Work, shard: Any, threads: int, folder: Path) -> Outcome:
+def _run(work: Work, shard: Any, threads: int, folder: Path) -> RemoteResult:
     os.chdir(folder)  # a process may be left from an earlier call
     with limit_cores(threads):
-        return Outcome.of(work, shard)
+        return RemoteResult.of(work, shard)
 
 
 def _end_with(parent: int) -> None:
-    """Leave no orphan, even when the parent is killed outright."""
+    """Leave Ctrl-C to the parent, and leave no orphan even when it is killed outright."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
         while os.getppid() == parent:

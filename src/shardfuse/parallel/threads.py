@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import Context, ContextVar, copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache
-from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from itertools import chain, islice
+from typing import NamedTuple, TypeVar
 
 from shardfuse.errors import UsageError
 
@@ -19,18 +19,45 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 STREAM_CORES = 8  # one thread feeds a stream, so more would only hold more of it in memory
 BUFFER_NUMBERS = 1024  # numpy copies broadcast rows that are short beside its buffer
 
-_granted: ContextVar[int | None] = ContextVar("cores", default=None)
-_blas_held: ContextVar[bool] = ContextVar("blas_held", default=False)
+
+class _CoreLimit(NamedTuple):
+    """What was asked for. The machine's own cores are counted only once there is work to share."""
+
+    jobs: int | None
+    variables: tuple[int, ...] = ()
+
+
+_limit: ContextVar[_CoreLimit | None] = ContextVar("limit", default=None)
+
+
+def _current_limit() -> _CoreLimit:
+    values = (os.environ.get(name, "").split(",")[0].strip() for name in THREAD_VARIABLES)
+    return _limit.get() or _CoreLimit(None, tuple(int(v) for v in values if v.isdigit() and int(v)))
+
+
+@cache
+def _machine_cores() -> int:
+    from joblib import cpu_count  # which respects affinity and a container's CPU quota
+
+    return cpu_count()
 
 
 def core_count() -> int:
-    """Return `jobs` if one is in force, else the lowest thread variable, else every core."""
-    if granted := _granted.get():
-        return granted
-    affinity = getattr(os, "sched_getaffinity", None)
-    available = len(affinity(0)) if affinity else os.cpu_count() or 1
-    values = (os.environ.get(name, "").split(",")[0].strip() for name in THREAD_VARIABLES)
-    return min([available, *(int(value) for value in values if value.isdigit() and int(value))])
+    """Return `jobs` if it is set, or else the machine's cores, up to the lowest thread variable."""
+    limit = _current_limit()
+    return limit.jobs or min([_machine_cores(), *limit.variables])
+
+
+@contextmanager
+def grant_cores(jobs: int | None) -> Iterator[None]:
+    """Fix what `core_count` returns, whatever happens to the thread variables meanwhile."""
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"--jobs must be at least 1, not {jobs}")
+    token = _limit.set(_CoreLimit(jobs) if jobs else _current_limit())
+    try:
+        yield
+    finally:
+        _limit.reset(token)
 
 
 @contextmanager
@@ -42,19 +69,12 @@ def limit_cores(jobs: int | None = None) -> Iterator[None]:
     """
     import numpy as np
 
-    if jobs is not None and jobs < 1:
-        raise UsageError(f"--jobs must be at least 1, not {jobs}")
-    limiter = None if _blas_held.get() else _blas().limit(limits=1, user_api="blas")
-    granted, held = _granted.set(jobs or core_count()), _blas_held.set(True)
-    buffer = np.setbufsize(BUFFER_NUMBERS)
-    try:
+    from shardfuse.parallel.blas import single_threaded_blas
+
+    _reuse_freed_memory()
+    with grant_cores(jobs), single_threaded_blas(), np.errstate():  # which restores the buffer
+        np.setbufsize(BUFFER_NUMBERS)
         yield
-    finally:
-        np.setbufsize(buffer)
-        _granted.reset(granted)
-        _blas_held.reset(held)
-        if limiter is not None:
-            limiter.restore_original_limits()
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -62,92 +82,50 @@ def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterato
 
     Work that is shared out starts no further threads.
     """
-    cores = core_count()
-    alone = cores == 1 or (isinstance(items, Sized) and len(items) < 2)
-    return map(work, items) if alone else _shared(work, items, cores)
-
-
-class _Queue(Generic[Item, Result]):
-    """Work that any thread may take. A fault is kept for its turn, so the first is reported."""
-
-    def __init__(self, work: Callable[[Item], Result]) -> None:
-        self.work, self.own_context = work, _one_core()
-        self.waiting: deque[tuple[int, Item]] = deque()
-        self.finished: SimpleQueue[tuple[int, Result | Exception]] = SimpleQueue()
-        self.early: dict[int, Result | Exception] = {}
-        self.helpers: list[Future[None]] = []
-
-    def take_one(self) -> bool:
-        try:
-            index, item = self.waiting.popleft()
-        except IndexError:
-            return False
-        try:
-            self.finished.put((index, self.work(item)))
-        except Exception as error:
-            self.finished.put((index, error))
-        return True
-
-    def take_all(self) -> None:
-        while self.take_one():
-            pass
-
-    def staff(self, cores: int) -> None:
-        self.helpers = [helper for helper in self.helpers if not helper.done()]
-        for _ in range(min(cores - 1 - len(self.helpers), len(self.waiting))):
-            self.helpers.append(_pool(cores, os.getpid()).submit(_one_core().run, self.take_all))
-
-    def result(self, index: int) -> Result:
-        """The caller works too: to wake it for every result would cost a tenth of a short pass."""
-        while index not in self.early:
-            if self.finished.empty():
-                self.own_context.run(self.take_one)
-            self.early.update([self.finished.get()])
-        if isinstance(result := self.early.pop(index), Exception):
-            raise result
-        return result
-
-
-def _shared(work: Callable[[Item], Result], items: Iterable[Item], cores: int) -> Iterator[Result]:
-    queue, turns, stream = _Queue(work), deque[int](), not isinstance(items, Sized)
+    rest = iter(items)
+    first = list(islice(rest, 2))
+    if len(first) < 2 or (cores := core_count()) == 1:
+        yield from map(work, chain(first, rest))
+        return
+    ahead = 2 * (max(cores, 32) if isinstance(items, Sized) else min(cores, STREAM_CORES))
+    pool, futures = _pool(cores, os.getpid()), deque[Future[Result]]()
     try:
-        for index, item in enumerate(items):
-            queue.waiting.append((index, item))
-            turns.append(index)
-            if stream:
-                queue.staff(cores)
-                if len(turns) > 2 * min(cores, STREAM_CORES):
-                    yield queue.result(turns.popleft())
-        queue.staff(cores)
-        yield from map(queue.result, turns)
+        for item in chain(first, rest):
+            futures.append(pool.submit(copy_context().run, _on_one_core, work, item))
+            if len(futures) > ahead:
+                yield futures.popleft().result()
+        futures[-1].exception()  # waking for each result in turn would slow a short pass
+        while futures:
+            yield futures.popleft().result()
     finally:
-        queue.waiting.clear()
+        for future in futures:
+            future.cancel()
 
 
 def in_background(work: Callable[[], Result]) -> Callable[[], Result]:
-    """Start `work` if there is a core to spare; the function returned waits for its result."""
-    cores = core_count()
-    return work if cores == 1 else _pool(cores, os.getpid()).submit(_one_core().run, work).result
+    """Start `work`, unless only one core is allowed. The function returned waits for its result."""
+    limit = _current_limit()
+    if limit.jobs == 1 or 1 in limit.variables:
+        return work
+    return _pool(1, os.getpid()).submit(copy_context().run, _on_one_core, work).result
 
 
-def _one_core() -> Context:
-    context = copy_context()
-    context.run(_granted.set, 1)
-    return context
-
-
-@cache
-def _pool(cores: int, process: int) -> ThreadPoolExecutor:
-    """The threads beside the caller's. Keyed by process, as they do not survive a fork."""
-    return ThreadPoolExecutor(cores - 1)
+def _on_one_core(work: Callable[..., Result], *args: object) -> Result:
+    _limit.set(_CoreLimit(1))
+    return work(*args)
 
 
 @cache
-def _blas() -> Any:
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process, as threads do not survive a fork."""
+    from shardfuse.parallel.blas import limit_this_thread
+
+    return ThreadPoolExecutor(threads, initializer=limit_this_thread)
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Once glibc has freed a large block it reuses smaller ones, instead of mapping fresh pages."""
     import numpy as np
-    from threadpoolctl import ThreadpoolController
 
-    # Once glibc has freed a block this large it reuses smaller ones, instead of mapping fresh
-    # pages for every chunk's temporaries.
     np.empty(30 * 2**20, dtype=np.uint8)
-    return ThreadpoolController()

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,18 @@ from typing import Any
 from shardfuse.errors import ShardfuseError, ShardfuseWarning
 
 Work = Callable[[Any], Any]
+
+spare_memory: ContextVar[float] = ContextVar("spare_memory", default=float("inf"))  # bytes
+
+
+def check_mappable(name: str, size: int) -> None:
+    """Refuse to map more bytes than a Dask worker has left, since Dask counts mapped pages."""
+    if size > (spare := spare_memory.get()):
+        raise ShardfuseError(
+            f"{name} takes {size / 1e6:,.0f} MB, but its Dask worker, which counts mapped files as "
+            f"memory, has {max(spare, 0) / 1e6:,.0f} MB left; start the workers with a higher "
+            "--memory-limit, or with 0"
+        )
 
 
 def is_stream(shard: Any) -> bool:
@@ -37,14 +50,14 @@ def or_raise(answers: Iterable[Any]) -> Iterator[Any]:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RemoteResult:
     """An attempt in another process, and what it warned of."""
 
     value: Any
     warned: list[Warning]
 
     @classmethod
-    def of(cls, work: Work, item: Any) -> "Outcome":
+    def of(cls, work: Work, item: Any) -> "RemoteResult":
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ShardfuseWarning)
             value = attempt(work, item)
