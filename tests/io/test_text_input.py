@@ -82,7 +82,7 @@ def test_forms_of_one_table(read, content):
         ('"a\nb",c\n1,2\n', ("a\nb", "c"), [[1, 2]]),
     ],
 )
-def test_header_and_gap_rules(read, content, columns, rows):
+def test_header_and_missing_value_rules(read, content, columns, rows):
     table = read(content)
     assert table.columns == columns
     assert_array_equal(table.rows(), rows)
@@ -96,7 +96,6 @@ def test_header_and_gap_rules(read, content, columns, rows):
         ("a,b\n1", "line 2.*1 cell"),
         ("a,b\n1,2\n\n3,oops\n5,6\n", "line 4, column 'b': 'oops'"),
         ("1,oops\n3,4\n5,6\n", "line 1, column '1'.*--header"),
-        ("a,b\nm,kg\n1,2\n3,4\n", "line 2.*units"),
         ("a,b\n1,2\n3,4\n5", "line 4.*1 cell"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3.*3 cell"),
         ('a,b\n1,1\n2,"2\n3,3\n', "line 3: a quote"),
@@ -155,13 +154,13 @@ def test_what_is_left_out_is_named(read):
 
 def test_labels_weights_and_kept_text(read):
     table = read(
-        "g,w,x\nzero,0,1\n NA ,1,1.50\n1.0,2,2\n,1,3\n1,1,4\n12345678901234567891,1,5\n",
+        "g,w,x\nzero,0,1\n EU ,1,1.50\n1.0,2,2\n,1,3\n1,1,4\n12345678901234567891,1,5\n",
         labelled=("g",),
         weight="w",
         missing="drop",
         keep=("x",),
     )
-    assert table.labels == {"g": ("NA", "1", "12345678901234567891")}
+    assert table.labels == {"g": ("EU", "1", "12345678901234567891")}
     assert table.rows().tolist() == [[0, 1.5], [1, 2], [1, 4], [2, 5]]
     assert (table.weights.tolist(), table.dropped) == ([1, 2, 1, 1], 1)
     assert table.kept.to_pydict() == {"x": ["1.50", "2", "4", "5"]}

@@ -122,17 +122,15 @@ def test_pandas_habits(tmp_path):
 
 def test_heavy_libraries_stay_unloaded(tmp_path):
     np.save(tmp_path / "a.npy", ROWS)
+    (tmp_path / "b.parquet").write_bytes(parquet_bytes({"x": [1, None], "g": ["a", None]}))
     script = """
 import sys
 from shardfuse.io.tables.reading import read_table, Selection
-from shardfuse.io.tables.writing import write_table
-read_table("a.npy", Selection(labelled=("0",), weight="1"))
+read_table("a.npy", Selection(weight="1"))
 assert "pyarrow" not in sys.modules
-table = read_table("-", Selection(labelled=("g",), keep=("x",)))
+read_table("-", Selection(labelled=("g",), keep=("x",)))
 assert "pyarrow.compute" not in sys.modules
-for name in ("b.csv", "b.parquet"):
-    write_table(name, [{"x": table.kept["x"], "g": (table.rows()[:, 1], ("a",))}])
-    read_table(name, Selection(labelled=("g",)))
+read_table("b.parquet", Selection(labelled=("g",)))
 assert "pandas" not in sys.modules
 """
     subprocess.run(

@@ -1,5 +1,6 @@
 """Score rows under a model, and draw rows from it, a block at a time."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -42,7 +43,17 @@ def score(
     """
     with limit_cores(jobs):
         blocks = list(score_blocks(as_model(model), data, outliers, keep, missing, seed, reading))
-    return {name: np.concatenate([np.asarray(b[name]) for b in blocks]) for name in blocks[0]}
+    return {name: np.concatenate([_to_numpy(b[name]) for b in blocks]) for name in blocks[0]}
+
+
+def _to_numpy(column: Any) -> Array:
+    """Where NumPy would round a kept column or show its storage, give Python objects."""
+    if isinstance(column, np.ndarray):
+        return column
+    kind = str(column.type)
+    if kind == "extension<arrow.uuid>" or (column.null_count and re.match("u?int", kind)):
+        return np.array(column.to_pylist(), object)
+    return np.asarray(column.to_pandas() if "pandas." in kind else column)
 
 
 def score_blocks(
@@ -66,10 +77,10 @@ def score_blocks(
         for table in stream_table(source, selection, replace(reading, hollow_rows=True)):
             results = Scorer(model, table).assignments()
             if flag or missing == "drop":
-                gaps = np.isnan(table.rows())
-                scored = ~gaps.any(1) if missing == "drop" else True
+                absent = np.isnan(table.rows())
+                scored = ~absent.any(1) if missing == "drop" else True
                 if flag:
-                    results.append(flag(gaps, np.where(scored, results[0], np.inf)).view(np.int8))
+                    results.append(flag(absent, np.where(scored, results[0], np.inf)).view(np.int8))
                 if missing == "drop":
                     results = [np.where(scored, values, np.nan) for values in results]
             passed = dict(zip(kept, table.kept.columns, strict=True)) if kept else {}

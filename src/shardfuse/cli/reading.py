@@ -23,5 +23,14 @@ def reading_options(
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether the first row holds names.")
     ] = None,
+    na_values: Annotated[
+        list[str] | None,
+        Option("--na-values", metavar="A,B", help="More spellings of a missing value."),
+    ] = None,
+    sentinels: Annotated[
+        bool,
+        Option(" /--no-sentinels", help="Read -999 and the like as numbers.", show_default=False),
+    ] = True,
 ) -> ReadOptions:
-    return ReadOptions(delimiter, decimal, encoding, skip_rows, header)
+    spellings = tuple(value for values in na_values or () for value in values.split(","))
+    return ReadOptions(delimiter, decimal, encoding, skip_rows, header, spellings, sentinels)

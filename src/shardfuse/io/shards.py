@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from shardfuse.errors import warn
+from shardfuse.io.tables.cells import BOOLEANS, is_missing
+from shardfuse.io.tables.choosing import ModelSelection
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.io.tables.reading import read_table
 from shardfuse.mixture.fitted import Fitted, Record
@@ -16,7 +18,7 @@ def selection_for(
     """Choose the model's columns, in its order, and ignore all others."""
     labelled = tuple(model.family.labels)
     width = model.record.unnamed_width
-    return Selection(
+    return ModelSelection(
         columns=model.columns,
         numeric=tuple(name for name in model.columns if name not in labelled),
         labelled=labelled,
@@ -25,6 +27,12 @@ def selection_for(
         unnamed_width=len(model.columns) if width is None else width,
         na_values=model.record.na_values or (),
         keep=keep,
+        literal_labels=tuple(
+            (name, label)
+            for name, labels in model.family.labels.items()
+            for label in labels
+            if label and (is_missing(label) or label.lower() in BOOLEANS)
+        ),
     )
 
 
@@ -41,5 +49,6 @@ def with_reading(record: Record, selection: Selection, options: ReadOptions) -> 
 def read_shard(source: Any, selection: Selection, options: ReadOptions) -> Table:
     table = read_table(source, selection, options)
     if table.dropped:
-        warn(f"{table.name}: dropped {table.dropped:,} row(s) with gaps, and kept {len(table):,}")
+        dropped = f"dropped {table.dropped:,} row(s) with missing values"
+        warn(f"{table.name}: {dropped}, and kept {len(table):,}")
     return table

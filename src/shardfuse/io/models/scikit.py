@@ -17,6 +17,11 @@ def from_gaussian_mixture(
 ) -> Fitted:
     if not hasattr(mixture, "covariances_"):
         raise ShardfuseError("from_sklearn needs a GaussianMixture that has been fitted")
+    if hasattr(mixture, "weight_concentration_"):
+        raise ShardfuseError(
+            "a BayesianGaussianMixture scores rows by a variational bound, which no mixture's "
+            "density equals; fit a GaussianMixture, perhaps with its means_ as means_init"
+        )
     size, width = mixture.means_.shape
     covariance = np.asarray(mixture.covariances_, dtype=np.float64)
     if mixture.covariance_type == "tied":

@@ -1,8 +1,9 @@
-"""NumPy arrays and NPY files. Arrow is not imported unless columns are kept as text."""
+"""NumPy arrays and NPY files. Arrow is not imported for an array that can be used in place."""
 
 import math
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from tokenize import TokenError
 from typing import IO, Any
 
@@ -10,50 +11,46 @@ import numpy as np
 from numpy.lib import format as npy
 
 from shardfuse.errors import ShardfuseError
-from shardfuse.io.tables.cells import mostly_numbers
-from shardfuse.io.tables.source import Block, Coded, Source, row_numbers
+from shardfuse.io.tables.cells import SAMPLE_CELLS
+from shardfuse.io.tables.source import Source
+from shardfuse.limits import MAX_LINE_BYTES
+from shardfuse.parallel.workers import check_mappable
 from shardfuse.table import Array
-
-_REAL = "biuf"
 
 
 def map_npy(name: str, file: IO[bytes]) -> Array:
+    """Map an open NPY file. `numpy.load` maps only a path, which the copy of a pipe lacks."""
     try:
-        old = npy.read_magic(file) == (1, 0)
-        read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-        shape, fortran, dtype = read_header(file)
-        start = file.tell()
-        spare = os.fstat(file.fileno()).st_size - start - math.prod(shape) * dtype.itemsize
-        if not dtype.hasobject and spare == 0:
-            return np.memmap(file, dtype, "r", start, shape, "F" if fortran else "C")
+        version = npy.read_magic(file)[0]
+        read_header = npy.read_array_header_1_0 if version == 1 else npy.read_array_header_2_0
+        shape, fortran, dtype = read_header(file, max_header_size=MAX_LINE_BYTES)
+        if version == 3 and dtype.names:  # it differs from version 2 only in using UTF-8
+            dtype.names = tuple(field.encode("latin-1").decode() for field in dtype.names)
     except (ValueError, SyntaxError, TypeError, TokenError, OSError) as error:
         raise ShardfuseError(f"{name}: unreadable NPY file ({error}); save it again") from error
+    size = math.prod(shape) * dtype.itemsize
+    spare = os.fstat(file.fileno()).st_size - file.tell() - size
     if dtype.hasobject:
         problem = "holds Python objects, which are never unpickled; save it with a numeric dtype"
     elif spare < 0:
         problem = f"is cut short by {-spare:,} bytes; copy or save it again"
-    else:
+    elif spare > 0:
         problem = f"has {spare:,} bytes after its array; save one array in each file"
+    else:
+        check_mappable(name, size)
+        return np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran else "C")
     raise ShardfuseError(f"{name}: the NPY file {problem}")
 
 
-def coded(column: Array) -> Coded:
-    """A column of any dtype as text. Ids keep every digit, since they never pass through floats."""
-    if column.dtype.kind in _REAL:
-        gaps = np.ma.getmaskarray(column)
-        values, codes = np.unique(np.asarray(column), return_inverse=True)
-        texts = [_text(v) for v in (values.astype(int) if values.dtype == bool else values)]
-        return Coded(np.where(gaps, len(texts), codes), [*texts, ""])
-    seen: dict[str, int] = {}
-    return Coded(np.array([seen.setdefault(_text(v), len(seen)) for v in column], int), list(seen))
+def to_text(value: Any) -> str | None:
+    """Any Python value as text, or None if it is one of the missing values of NumPy or pandas."""
+    if isinstance(value, str | bytes):
+        return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+    return None if str(value) in ("None", "nan", "NaN", "NaT", "<NA>", "--") else str(value)
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    text = str(value)
-    gap = value is None or value is np.ma.masked or text in ("nan", "NaN", "NaT", "<NA>")
-    return "" if gap and not isinstance(value, str) else text
+def sample_of(values: Iterable[Any]) -> list[str]:
+    return [text.strip() for text in islice(filter(None, map(to_text, values)), SAMPLE_CELLS)]
 
 
 class ArraySource(Source):
@@ -66,50 +63,31 @@ class ArraySource(Source):
                 rows = np.asarray(data, dtype=object)  # or NaN would become the label "nan"
         except (ValueError, TypeError) as error:
             raise ShardfuseError(f"{name} is not a table; give every row one length") from error
-        self.original = rows
-        fields = rows.dtype.names
-        if rows.ndim not in ((1,) if fields else (1, 2)) or any(
-            rows.dtype[field].shape for field in fields or ()
-        ):
+        self.original, fields = rows, rows.dtype.names
+        nested = any(rows.dtype[field].shape for field in fields or ())
+        if nested or rows.ndim not in ((1,) if fields else (1, 2)):
             raise ShardfuseError(
-                f"{name} has shape {rows.shape} and type {rows.dtype}; "
-                "reshape it to rows by columns"
+                f"{name} has shape {rows.shape} and type {rows.dtype}; make it rows by columns"
             )
         if rows.dtype.kind == "c":
             raise ShardfuseError(f"{name} is complex; put the two parts in columns of their own")
         if not len(rows):
             raise ShardfuseError(f"{name}: no rows of data; check the step that wrote it")
         self.rows = rows[:, None] if rows.ndim == 1 and not fields else rows
-        self.plain = rows.dtype.kind in _REAL and not np.ma.isMaskedArray(rows)
+        self.plain = rows.dtype.kind in "biuf" and not np.ma.isMaskedArray(rows)
         super().__init__(name, fields, len(fields) if fields else self.rows.shape[1])
+        self.columns = [rows[field] for field in fields] if fields else list(self.rows.T)
+        for i, column in enumerate(self.columns):
+            if column.dtype.kind in "biufm":
+                self.numeric.add(i)
+            elif column.dtype.kind in "OSUT":
+                self.samples[i] = sample_of(column)
 
-    def _column(self, position: int) -> Array:
-        fields = self.rows.dtype.names
-        return self.rows[fields[position]] if fields else self.rows[:, position]
+    def batches(self, positions: list[int]) -> Iterator[Any]:
+        import pyarrow as pa
 
-    def is_numeric(self, column: int) -> bool:
-        values = self._column(column)
-        if values.dtype.kind not in "OSUT":
-            return values.dtype.kind in _REAL
-        return mostly_numbers(map(_text, values))
+        from shardfuse.io.tables.arrow import from_values
 
-    def blocks(
-        self, numeric: Collection[int], labelled: Collection[int], keep: Sequence[int]
-    ) -> Iterator[Block]:
-        whole = {i: self._column(i) for i in (*numeric, *labelled, *keep)}
         for start in range(0, len(self.rows), self.block_rows):
-            span = slice(start, start + self.block_rows)
-            columns = {i: _numbers(whole[i][span]) for i in numeric}
-            columns |= {i: coded(whole[i][span]) for i in labelled}
-            kept = []
-            if keep:
-                from shardfuse.io.tables.arrow import from_coded
-
-                kept = [from_coded(*coded(whole[i][span])).dictionary_decode() for i in keep]
-            yield Block(row_numbers(start, len(self.rows[span])), columns, kept)
-
-
-def _numbers(column: Array) -> Array | Coded:
-    if column.dtype.kind not in _REAL:
-        return coded(column)
-    return np.ma.filled(column.astype(float), np.nan) if np.ma.isMaskedArray(column) else column
+            parts = (self.columns[i][start : start + self.block_rows] for i in positions)
+            yield pa.record_batch(list(map(from_values, parts)), list(map(str, positions)))

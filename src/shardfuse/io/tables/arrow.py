@@ -1,65 +1,111 @@
-"""Arrow arrays to and from NumPy, through buffers: the usual calls would import pandas."""
+"""What each Arrow type means as a number and as text."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import types
 
-from shardfuse.io.tables.source import Coded
-from shardfuse.table import Array
+from shardfuse.errors import ShardfuseError
+from shardfuse.io.tables.arrays import to_text
+from shardfuse.io.tables.source import Block, Coded, Source
+
+_NUMERIC = (types.is_integer, types.is_floating, types.is_decimal, types.is_duration, types.is_null)
+_TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
 
 
-def to_numpy(array: Any, dtype: Any, gap: float) -> Array:
-    validity, data = array.buffers()
-    span = slice(array.offset, array.offset + len(array))
-    values = np.frombuffer(data, dtype, span.stop)[span]
-    if not array.null_count:
-        return values
-    valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[span]
-    return np.where(valid.view(bool), values, gap)
+@contextmanager
+def arrow_errors(name: str, remedy: str = "if it is damaged or cut short, write it again") -> Any:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError, ImportError) as error:
+        if isinstance(error, MemoryError):
+            raise
+        raise ShardfuseError(f"cannot read {name} ({str(error).strip()}); {remedy}") from error
+
+
+def _is_period(field: Any) -> bool:
+    """Until pandas has registered its types, its periods arrive as marked integers."""
+    return (field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period"
+
+
+def holds_numbers(field: Any) -> bool:
+    kind = field.type.value_type if types.is_dictionary(field.type) else field.type
+    return any(test(kind) for test in _NUMERIC) and not _is_period(field)
+
+
+def without_views(field: Any) -> Any:
+    """The field with plain strings and bytes for their views, whose rows Arrow cannot take."""
+    kind = field.type
+    if types.is_struct(kind):
+        return field.with_type(pa.struct(map(without_views, kind)))
+    if types.is_list(kind) or types.is_large_list(kind):
+        nest = pa.list_ if types.is_list(kind) else pa.large_list
+        return field.with_type(nest(without_views(kind.value_field)))
+    return field.with_type(_VIEWS.get(str(kind), kind))
+
+
+def decoded(field: Any, array: Any) -> Any:
+    """The array's values, whichever way they are stored."""
+    if types.is_dictionary(array.type):
+        return decoded(field, array.dictionary).take(array.indices)
+    if _is_period(field) and array.type == pa.int64():
+        import pandas as pd
+
+        frequency = json.loads(field.metadata[b"ARROW:extension:metadata"])["freq"]
+        ordinals = array.fill_null(pd.NaT.value).to_numpy()
+        return pa.array(pd.PeriodIndex.from_ordinals(ordinals, freq=frequency).array)
+    viewless = without_views(pa.field("", array.type)).type
+    return array if viewless == array.type else array.cast(viewless)
+
+
+def to_numbers(array: Any) -> Any:
+    """Floats, with NaN for null and durations in seconds. Any other type is `Coded`."""
+    if types.is_duration(array.type):
+        return np.divide(to_numbers(array.view(pa.int64())), _TICKS_PER_SECOND[array.type.unit])
+    if types.is_decimal(array.type):
+        array = array.cast(pa.string()).cast(pa.float64())  # the direct cast is not exact
+    elif types.is_boolean(array.type) or types.is_null(array.type):
+        array = array.cast(pa.float64())
+    elif not (types.is_integer(array.type) or types.is_floating(array.type)):
+        return to_coded(array)
+    # `to_numpy` would import pandas, which takes longer than a small fit.
+    return np.asarray(pa.record_batch([array], ["x"]).to_tensor(null_to_nan=True))[:, 0]
+
+
+def to_strings(array: Any) -> Any:
+    kind = array.type
+    if types.is_duration(kind):
+        array = from_values(to_numbers(array))
+    elif getattr(kind, "extension_name", "").startswith("pandas."):
+        array = from_values(array.to_pandas().astype("string"))
+    elif isinstance(kind, pa.BaseExtensionType) or types.is_nested(kind) or "binary" in str(kind):
+        array = pa.array(map(to_text, array.to_pylist()), pa.string())
+    return array.cast(pa.string())
 
 
 def to_coded(array: Any) -> Coded:
-    """Read a dictionary array of strings with int32 indices. Null is the empty text."""
-    texts = [text or "" for text in array.dictionary.to_pylist()]
-    return Coded(to_numpy(array.indices, np.int32, len(texts)), [*texts, ""])
+    encoded = array
+    if not types.is_dictionary(array.type):
+        encoded = to_strings(array).dictionary_encode(null_encoding="encode")
+    null = (None, "nan") if types.is_floating(array.type) else (None,)
+    texts = ["" if text in null else text for text in encoded.dictionary.to_pylist()]
+    return Coded(np.from_dlpack(encoded.indices), texts)
 
 
-def _bits(mask: Array) -> Any:
-    return pa.py_buffer(np.packbits(mask, bitorder="little"))
-
-
-def from_numpy(values: Array, gaps: Array | None = None) -> Any:
-    """Wrap real numbers, with NaN as null and truth as 1 or 0."""
-    dtype = np.dtype(np.uint8) if values.dtype == bool else values.dtype.newbyteorder("=")
-    if dtype.kind == "f":
-        dtype, gaps = np.dtype(np.float64), np.isnan(values)
-    validity = _bits(~gaps) if gaps is not None and gaps.any() else None
-    buffers = [validity, pa.py_buffer(np.ascontiguousarray(values, dtype))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(dtype), len(values), buffers)
-
-
-def from_texts(texts: Sequence[str]) -> Any:
-    encoded = [text.encode(errors="backslashreplace") for text in texts]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
-
-
-def from_coded(codes: Array, texts: Sequence[str]) -> Any:
-    """A dictionary array. A code that is NaN or negative is null."""
-    gaps = ~(codes >= 0)
-    indices = from_numpy(np.where(gaps, 0, codes).astype(np.int32), gaps)
-    return pa.DictionaryArray.from_arrays(indices, from_texts(texts))
-
-
-def map_texts(strings: Any, change: Callable[[str], str]) -> Any:
-    """Apply `change` once to each distinct string."""
-    encoded = strings.dictionary_encode()
-    return from_texts([change(text) for text in encoded.dictionary.to_pylist()]).take(
-        encoded.indices
-    )
+def from_values(values: Any) -> Any:
+    """A NumPy array or a pandas series as an Arrow array, with NaN as null."""
+    if isinstance(values, np.ndarray) and not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
+    try:
+        array = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError):  # Arrow has no columns of mixed types
+        array = pa.array(map(to_text, values.tolist()), pa.string())
+    return contiguous(array)
 
 
 def contiguous(column: Any) -> Any:
@@ -68,6 +114,20 @@ def contiguous(column: Any) -> Any:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def kept_table(columns: list[Any], names: list[str], stays: Array | None) -> Any:
-    table = pa.Table.from_arrays(columns, names=names)
-    return table if stays is None else table.take(from_numpy(np.flatnonzero(stays)))
+def map_texts(strings: Any, change: Callable[[str], str]) -> Any:
+    """Apply `change` once to each distinct string."""
+    encoded = strings.dictionary_encode()
+    return pa.array(map(change, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
+
+
+def to_blocks(
+    source: Source, numeric: list[int], labelled: list[int], keep: list[int]
+) -> Iterator[Block]:
+    positions, done = sorted({*numeric, *labelled, *keep}), 0
+    with arrow_errors(source.name):
+        for batch in filter(len, source.batches(positions)):
+            arrays = dict(zip(positions, map(decoded, batch.schema, batch.columns), strict=True))
+            columns = {i: to_numbers(arrays[i]) for i in numeric}
+            columns |= {i: to_coded(arrays[i]) for i in labelled}
+            yield Block(done + 1 + np.arange(len(batch)), columns, [arrays[i] for i in keep])
+            done += len(batch)

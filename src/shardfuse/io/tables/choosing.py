@@ -1,12 +1,19 @@
 """Which of a source's columns a selection means."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardfuse.errors import ShardfuseError, UsageError, warn
-from shardfuse.io.tables.cells import listed, shown
+from shardfuse.io.tables.cells import listed, mostly_numbers, shown
 from shardfuse.io.tables.source import Source
 from shardfuse.table import Selection, column_key
+
+
+@dataclass(frozen=True)
+class ModelSelection(Selection):
+    # (column, label) for the model's labels that would be respelt or taken as missing, such as NA
+    literal_labels: tuple[tuple[str, str], ...] = ()
 
 
 class Choice(NamedTuple):
@@ -45,7 +52,7 @@ class ColumnFinder:
         return first
 
 
-def choose(source: Source, selection: Selection) -> Choice:
+def choose(source: Source, selection: Selection, na_values: tuple[str, ...]) -> Choice:
     find = ColumnFinder(source)
     weight = None if selection.weight is None else find.one(selection.weight)
     keep = [find.one(name) for name in selection.keep]
@@ -71,12 +78,15 @@ def choose(source: Source, selection: Selection) -> Choice:
         wanted = []
         for i, name in enumerate(source.names):
             if i not in barred and (i in asked or i not in source.bookkeeping):
-                usable = i in asked or selection.rest_labelled or source.is_numeric(i)
+                usable = i in asked or selection.rest_labelled or i in source.numeric
+                if not usable and i in source.samples:
+                    usable = mostly_numbers(source.samples[i], na_values)
                 (wanted if usable else text).append(name)
     if not wanted:
+        check = "check --delimiter and --skip-rows" if source.unit == "line" else "use --columns"
         raise ShardfuseError(
-            f"{source.name}: no numeric columns, only {listed(text)}; check --delimiter and "
-            "--skip-rows, or model labels with --family categorical"
+            f"{source.name}: no numeric columns, only {listed(text)}; {check}, or model labels "
+            "with --family categorical"
             if text
             else f"{source.name}: no columns to use; check the data, --columns and --exclude"
         )

@@ -1,17 +1,19 @@
-"""From a source's blocks to tables: numbers, label codes, weights and the rule for gaps."""
+"""From a source's blocks to tables: numbers, label codes, weights and missing values."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from shardfuse.errors import ShardfuseError
-from shardfuse.io.tables.cells import looks_numeric, shown, to_label, to_number
-from shardfuse.io.tables.choosing import Choice
+from shardfuse.io.tables.cells import NumberFormat, looks_numeric, missing_labels, shown, to_label
+from shardfuse.io.tables.choosing import ModelSelection, choose
+from shardfuse.io.tables.options import ReadOptions
+from shardfuse.io.tables.sentinels import Sentinels
 from shardfuse.io.tables.source import Block, Coded, Source
 from shardfuse.limits import MAX_CATEGORIES
-from shardfuse.table import Array, Missing, Table
+from shardfuse.table import Array, Selection, Table, column_key
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,30 @@ class Places:
         return f"{self.unit} {place + index - row}"
 
 
-class Converter:
-    """Holds the label codes, which last from one block to the next."""
+def label_reader(
+    source: Source, position: int, selection: Selection, na_values: tuple[str, ...]
+) -> Callable[[str], str]:
+    """Return the function from a column's cells to its labels, with "" for a missing one."""
+    respelt, key = {}, column_key(source.names[position])
+    literal = selection.literal_labels if isinstance(selection, ModelSelection) else None
+    if position in source.samples:
+        lone_na = source.lone_na and literal is None  # or else the model decides
+        respelt = dict.fromkeys(missing_labels(source.samples[position], lone_na), "")
+    respelt |= {to_label(label): label for name, label in literal or () if column_key(name) == key}
+    respelt |= dict.fromkeys(map(to_label, na_values), "")
+    return lambda cell: respelt.get(label := to_label(cell, source.decimal), label)
 
-    def __init__(self, source: Source, choice: Choice, missing: Missing) -> None:
-        self.source, self.choice, self.missing = source, choice, missing
+
+class Converter:
+    """Holds what lasts from one block to the next: label codes, number formats and sentinels."""
+
+    def __init__(self, source: Source, selection: Selection, options: ReadOptions) -> None:
+        self.source, self.missing, self.na_values = source, selection.missing, options.na_values
+        self.choice = choice = choose(source, selection, self.na_values)
         self.codes: dict[int, dict[str, int]] = {i: {} for i in choice.labelled}
+        self.labels = {i: label_reader(source, i, selection, self.na_values) for i in self.codes}
+        self.formats: dict[int, NumberFormat] = {}
+        self.sentinels = Sentinels(source.name, choice.names, options)
 
     def tables(self) -> Iterator[Table]:
         """Yield a table for every block, even one whose rows were all removed."""
@@ -48,15 +68,15 @@ class Converter:
     def _table(self, block: Block) -> Table:
         source, choice = self.source, self.choice
         rows = np.empty((len(block.places), len(choice.features)), order="F")
-        spellings = {}
         for j, i in enumerate(choice.features):
-            column = block.columns[i]
-            if i in choice.labelled and isinstance(column, Coded):
-                spellings[j] = [to_label(text, source.decimal) for text in column.texts]
-                gaps = np.array([not label for label in spellings[j]])
-                rows[:, j] = np.where(gaps[column.codes], np.nan, column.codes)
-            else:
-                rows[:, j] = self._numbers(block, i)
+            rows[:, j] = np.nan if i in choice.labelled else self._numbers(block, i)
+        self.sentinels.scan(rows)
+        rows, spellings = self.sentinels.blank(rows), {}
+        for j, i in enumerate(choice.features):
+            if i in choice.labelled:
+                codes, texts = block.columns[i]
+                spellings[j] = list(map(self.labels[i], texts))
+                rows[:, j] = np.where(np.array(list(map(bool, spellings[j])))[codes], codes, np.nan)
         rows = np.ascontiguousarray(rows)
         weights = None if choice.weight is None else self._weights(block, choice.weight)
         stays, dropped = self._staying(block, rows, weights)
@@ -70,9 +90,10 @@ class Converter:
         }
         kept = None
         if choice.keep:
-            from shardfuse.io.tables.arrow import kept_table
+            import pyarrow as pa
 
-            kept = kept_table(block.kept, [source.names[i] for i in choice.keep], stays)
+            kept = pa.Table.from_arrays(block.kept, [source.names[i] for i in choice.keep])
+            kept = kept if stays is None else kept.filter(stays)
         return Table(
             source.name,
             choice.names,
@@ -96,21 +117,23 @@ class Converter:
         column = block.columns[position]
         if not isinstance(column, Coded):
             return column
-        values = [to_number(text, self.source.decimal) for text in column.texts]
-        bad = np.array([value is None for value in values])[column.codes]
-        if bad.any():
-            row = int(bad.argmax())
-            cell = column.texts[column.codes[row]].strip()
-            remedy = "correct or empty the cell, or leave the column out with --exclude"
-            if self.source.unit == "line" and looks_numeric(cell):
-                remedy = (
-                    "write it with no thousands separator or unit, or set the decimal mark with "
-                    f"--decimal (now {self.source.decimal!r})"
-                )
-            elif self.source.unit == "line" and row < 3 and block.places[0] < 20:
-                remedy += "; delete a line of units, or use --header or --skip-rows for headings"
-            raise self._fault(block, row, position, f"{shown(cell)} is not a number; {remedy}")
-        return np.array(values, dtype=np.float64)[column.codes]
+        cells = [text.strip() for text in column.texts]
+        if position not in self.formats:
+            sample = [c for c in self.source.samples.get(position, ()) if looks_numeric(c)]
+            known = (cell for cell in sample or cells if cell not in self.na_values)
+            self.formats[position] = NumberFormat(known, self.source.decimal)
+        values = np.full(len(cells), np.nan)
+        for code, cell in enumerate(cells):  # in order of appearance
+            try:
+                if cell not in self.na_values:
+                    values[code] = self.formats[position].parse(cell)
+            except ValueError as error:
+                row = int((column.codes == code).argmax())
+                problem = f"{shown(cell)} {error}"
+                if block.places[row] == 1 and self.source.unit == "line":
+                    problem += "; use --header if this line holds the names"
+                raise self._fault(block, row, position, problem) from None
+        return values[column.codes]
 
     def _weights(self, block: Block, position: int) -> Array:
         weights = np.asarray(self._numbers(block, position), dtype=np.float64)
@@ -125,18 +148,18 @@ class Converter:
     def _staying(
         self, block: Block, rows: Array, weights: Array | None
     ) -> tuple[Array | None, int]:
-        """A mask of the rows that stay, or None for all, and how many went for their gaps."""
+        """A mask of the rows that stay, or None for all, and how many went for a missing value."""
         stays = np.ones(len(rows), bool) if weights is None else weights > 0
         dropped = 0
         if self.missing != "model":
-            gappy = np.isnan(rows).any(axis=1) & stays
-            dropped = int(gappy.sum())
+            incomplete = np.isnan(rows).any(axis=1) & stays
+            dropped = int(incomplete.sum())
             if dropped and self.missing == "error":
-                row = int(gappy.argmax())
+                row = int(incomplete.argmax())
                 column = self.choice.features[np.isnan(rows[row]).argmax()]
                 problem = "the value is missing; fill it in, or use --missing model or drop"
                 raise self._fault(block, row, column, problem)
-            stays &= ~gappy
+            stays &= ~incomplete
         return (None if stays.all() else stays), dropped
 
     def _recode(self, column: Array, texts: list[str], position: int) -> tuple[str, ...]:

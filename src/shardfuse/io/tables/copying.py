@@ -1,19 +1,20 @@
 """Copy chosen rows of a source to files of the same format."""
 
 import codecs
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardfuse.errors import UsageError
+import numpy as np
+
 from shardfuse.io.tables.arrays import ArraySource
 from shardfuse.io.tables.source import Source
-from shardfuse.io.tables.writing import write_npy_header
+from shardfuse.io.tables.writing import json_lines
 from shardfuse.table import Array
 
 if TYPE_CHECKING:
-    from shardfuse.io.tables.frames import ParquetSource
     from shardfuse.io.tables.text import TextSource
 
 Runs = Iterator[tuple[Any, int, Any]]  # rows for `append`, their count, and a column as `Coded`
@@ -42,59 +43,68 @@ class TextCopier:
 
 
 class NpyCopier:
+    """Gathers bare rows, and has NumPy save them once their number is known."""
+
     suffix = ".npy"
 
-    def __init__(self, source: ArraySource) -> None:
-        self.source = source
-        self.counts: dict[Path, int] = {}
+    def __init__(self, source: ArraySource, stack: ExitStack) -> None:
+        self.source, self.stack = source, stack
 
     def runs(self, column: int | None) -> Runs:
-        for block in self.source.blocks([], [] if column is None else [column], []):
-            rows = self.source.original[block.places[0] - 1 : block.places[-1]]
-            yield rows, len(rows), None if column is None else block.columns[column]
+        rows, size = self.source.original, self.source.block_rows
+        blocks = None if column is None else self.source.blocks([], [column], [])
+        for part in (rows[start : start + size] for start in range(0, len(rows), size)):
+            yield part, len(part), blocks and next(blocks).columns[column or 0]
 
     def append(self, path: Path, rows: Array, indices: Array) -> None:
-        with path.open("r+b" if path in self.counts else "wb") as file:
-            self.counts[path] = self.counts.get(path, 0) + len(indices)
-            write_npy_header(file, rows.dtype, (self.counts[path], *rows.shape[1:]))
-            file.seek(0, 2)
+        if not (bare := path.with_suffix(".rows")).exists():
+            self.stack.callback(self._save, bare, path)
+        with bare.open("ab") as file:
             file.write(rows[indices].tobytes())
 
+    def _save(self, bare: Path, path: Path) -> None:
+        like = self.source.original
+        with path.open("wb") as file, warnings.catch_warnings(action="ignore"):  # of the version
+            np.save(file, np.memmap(bare, like.dtype, "r").reshape(-1, *like.shape[1:]))
+        bare.unlink()
 
-class ParquetCopier:
-    suffix = ".parquet"
 
-    def __init__(self, source: "ParquetSource", stack: ExitStack) -> None:
-        self.source, self.stack = source, stack
+class ArrowCopier:
+    def __init__(self, source: Any, stack: ExitStack) -> None:
+        self.source, self.stack, self.suffix = source, stack, source.suffix
         self.writers: dict[Path, Any] = {}
         source.block_rows *= 8  # every run leaves a row group in every shard
 
     def runs(self, column: int | None) -> Runs:
-        from shardfuse.io.tables.frames import as_labels
+        import pyarrow as pa
 
-        for batch in filter(len, self.source.whole_batches()):
-            with self.source.errors():
-                values = None if column is None else as_labels(batch.column(column))
-            yield batch, len(batch), values
+        from shardfuse.io.tables.arrow import decoded, to_coded, without_views
+
+        schema = self.source.schema
+        for batch in filter(len, self.source.batches(list(range(len(schema))))):
+            values = None if column is None else to_coded(decoded(schema[column], batch[column]))
+            yield (
+                batch.cast(pa.schema(map(without_views, schema), schema.metadata)),
+                len(batch),
+                values,
+            )
 
     def append(self, path: Path, rows: Any, indices: Array) -> None:
         from pyarrow.parquet import ParquetWriter
 
-        from shardfuse.io.tables.arrow import from_numpy
+        if self.suffix == ".jsonl":
+            with path.open("ab") as file:
+                file.write(json_lines(rows.take(indices)))
+            return
+        if path not in self.writers:  # given a path with a colon, Arrow would take it for a URI
+            file = self.stack.enter_context(path.open("wb"))
+            self.writers[path] = self.stack.enter_context(ParquetWriter(file, rows.schema))
+        self.writers[path].write_batch(rows.take(indices))
 
-        if path not in self.writers:
-            self.writers[path] = self.stack.enter_context(ParquetWriter(path, rows.schema))
-        self.writers[path].write_batch(rows.take(from_numpy(indices)))
 
-
-def copier_for(source: Source, stack: ExitStack) -> TextCopier | NpyCopier | ParquetCopier:
+def copier_for(source: Source, stack: ExitStack) -> TextCopier | NpyCopier | ArrowCopier:
     if isinstance(source, ArraySource):
-        return NpyCopier(source)
-    from shardfuse.io.tables.frames import ParquetSource
+        return NpyCopier(source, stack)
     from shardfuse.io.tables.text import TextSource
 
-    if isinstance(source, TextSource):
-        return TextCopier(source)
-    if isinstance(source, ParquetSource):
-        return ParquetCopier(source, stack)
-    raise UsageError("split reads a file; save the data frame as CSV or Parquet first")
+    return TextCopier(source) if isinstance(source, TextSource) else ArrowCopier(source, stack)

@@ -1,4 +1,4 @@
-"""Tell an input's format by its content, and open it."""
+"""Tell an input's format by its first bytes, and open it."""
 
 import io
 import os
@@ -18,9 +18,13 @@ from shardfuse.io.tables.spool import scratch_file
 
 PIECE_BYTES = 2**21
 
-_NPY = re.compile(rb"\x93NUMPY")
-_PARQUET = re.compile(rb"PAR1[^ -~\t\r\n]")  # a text header may start with PAR1 too
-_ARCHIVE = re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0")
+_SIGNATURES = re.compile(
+    rb"(?P<npy>\x93NUMPY)|(?P<parquet>PAR1[^ -~\t\r\n])"  # a text header may start with PAR1 too
+    rb'|(?P<json>(\xef\xbb\xbf)?\s*\{\s*")|(?P<archive>PK\x03\x04|\xd0\xcf\x11\xe0)'
+    rb"|(?P<gz>\x1f\x8b)|(?P<bz2>BZh[1-9])|(?P<xz>\xfd7zXZ\0)"
+    rb"|(?P<zst>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"  # pzstd starts with a skippable frame
+)
+_FRAME_PROTOCOLS = ("iloc", "collect_schema", "__arrow_c_stream__", "__arrow_c_array__")
 
 
 @contextmanager
@@ -28,54 +32,90 @@ def open_source(source: Any, options: ReadOptions) -> Iterator[Source]:
     with ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
             yield _open_path(os.fsdecode(source), options, stack)
-        elif type(source).__module__.partition(".")[0] in ("pandas", "polars", "pyarrow"):
-            from shardfuse.io.tables.frames import frame_source
+        elif any(hasattr(source, name) for name in (*_FRAME_PROTOCOLS, "to_frame")):
+            from shardfuse.io.tables.typed import frame_source
 
             yield frame_source(source)
+        elif hasattr(source, "columns"):  # as an array, its columns would be matched by position
+            raise ShardfuseError(f"cannot read a {type(source).__name__}; convert it to Arrow")
         else:
             yield ArraySource("the array", source)
 
 
+def _format(start: bytes) -> str | None:
+    return match.lastgroup if (match := _SIGNATURES.match(start)) else None
+
+
 def _open_path(path: str, options: ReadOptions, stack: ExitStack) -> Source:
     name = "stdin" if path == "-" else path
+    if path not in ("-", "") and os.path.isdir(path):  # noqa: PTH112
+        from shardfuse.io.tables.typed import folder_source
+
+        return folder_source(path)
     with _read_errors(name):
         opened = nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb")  # noqa: SIM115
         file: IO[bytes] = stack.enter_context(opened)
         start = file.read(8)
-        mappable = file.seekable() and file.tell() == len(start) and path != "-"
-        if not (_NPY.match(start) or _PARQUET.match(start)):
-            from xopen import xopen
-
-            rejoined = io.BufferedReader(_Rejoined(start, file))
-            file = stack.enter_context(xopen(rejoined, "rb", threads=0))
-            start, mappable = file.read(8), False
-    if _ARCHIVE.match(start):
+        seekable = file.seekable() and file.tell() == len(start) and path != "-"
+        if (kind := _format(start)) in ("gz", "bz2", "xz", "zst"):
+            file = stack.enter_context(_decompressed(_Joined(_pieces(start, file)), kind))
+            start, seekable = file.read(8), False
+            kind = _format(start)
+    pieces = _read_errors_in(name, _pieces(start, file))
+    if kind == "archive":
         raise ShardfuseError(
             f"{name}: zip, NPZ and Excel files are not read; save the table as CSV, NPY or Parquet"
         )
-    pieces = _pieces(name, start, file)
-    if not (_NPY.match(start) or _PARQUET.match(start)):
+    if kind not in ("npy", "parquet", "json"):
         from shardfuse.io.tables.text import TextSource
 
         return TextSource(name, pieces, options)
-    if not mappable:
-        copy = scratch_file(stack)
-        copy.writelines(pieces)
-        file = copy
+    if not seekable:
+        file = scratch_file(stack)
+        file.writelines(pieces)
     file.seek(0)
-    if _NPY.match(start):
+    if kind == "npy":
         return ArraySource(name, map_npy(name, file))
-    from shardfuse.io.tables.frames import ParquetSource
+    from shardfuse.io.tables.typed import json_source, parquet_source
 
-    return ParquetSource(name, file)
+    return (json_source if kind == "json" else parquet_source)(name, file)
 
 
-def _pieces(name: str, start: bytes, file: IO[bytes]) -> Iterator[bytes]:
+def _pieces(start: bytes, file: IO[bytes]) -> Iterator[bytes]:
+    yield start + file.read(PIECE_BYTES)
+    yield from iter(partial(file.read, PIECE_BYTES), b"")
+
+
+def _decompressed(file: Any, kind: Any) -> Any:
+    """Python's bz2 and lzma files take a damaged later stream for the end, so neither is used."""
+    if kind == "xz":
+        return io.BufferedReader(_Joined(_xz_streams(file)))
+    if kind == "bz2":
+        import pyarrow as pa
+
+        return pa.CompressedInputStream(file, "bz2")
+    from xopen import xopen
+
+    return xopen(file, "rb", threads=0, format=kind)
+
+
+def _xz_streams(file: IO[bytes]) -> Iterator[bytes]:
+    from lzma import FORMAT_XZ, LZMADecompressor
+
+    data = b""
+    while data or (data := file.read(2**16)):
+        if data := data.lstrip(b"\0"):  # the format allows zeros between streams
+            stream = LZMADecompressor(FORMAT_XZ)
+            while not stream.eof:
+                if stream.needs_input and not (data := data or file.read(2**16)):
+                    raise EOFError("the last stream has no end")
+                yield stream.decompress(data, PIECE_BYTES)
+                data = stream.unused_data
+
+
+def _read_errors_in(name: str, pieces: Iterator[bytes]) -> Iterator[bytes]:
     with _read_errors(name):
-        first = start + file.read(PIECE_BYTES)
-    yield first
-    with _read_errors(name):
-        yield from iter(partial(file.read, PIECE_BYTES), b"")
+        yield from pieces
 
 
 @contextmanager
@@ -86,25 +126,22 @@ def _read_errors(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # each decompressor has error types of its own
         if reason := getattr(error, "strerror", None):
-            remedy = (
-                "name the tables in it"
-                if isinstance(error, IsADirectoryError)
-                else "check the path"
-            )
-            raise ShardfuseError(f"cannot read {name}: {reason}; {remedy}") from error
+            raise ShardfuseError(f"cannot read {name}: {reason}; check the path") from error
         raise ShardfuseError(
             f"{name} is damaged or cut short ({error}); copy or write it again"
         ) from error
 
 
-class _Rejoined(io.RawIOBase):
-    """A stream with its first bytes put back, since a pipe cannot seek."""
+class _Joined(io.RawIOBase):
+    """Pieces of bytes as a file."""
 
-    def __init__(self, start: bytes, rest: Any) -> None:
-        self.start, self.rest = io.BytesIO(start), rest
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self.pieces, self.piece = filter(None, pieces), io.BytesIO()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return self.start.readinto(buffer) or self.rest.readinto(buffer)
+        if not (count := self.piece.readinto(buffer)):
+            self.piece = io.BytesIO(next(self.pieces, b""))
+        return count or self.piece.readinto(buffer)

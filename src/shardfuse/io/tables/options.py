@@ -1,6 +1,7 @@
 """The reading options that every command shares."""
 
 from dataclasses import dataclass
+from numbers import Real
 
 from shardfuse.errors import UsageError
 
@@ -9,17 +10,20 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How a text table is written. None means that the content decides."""
+    """How a table is written. None means that the content decides."""
 
     delimiter: str | None = None  # a space stands for any run of spaces and tabs
     decimal: str | None = None
     encoding: str | None = None
     skip_rows: int = 0
     header: bool | None = None
-    na_values: tuple[str, ...] = ()  # more spellings of a missing value
-    hollow_rows: bool = False  # a line of delimiters only is a row of gaps, as scoring needs
+    na_values: tuple[str, ...] = ()  # more spellings of a missing value; numbers are taken too
+    sentinels: bool = True  # look for numbers such as -999 that stand for a missing value
+    hollow_rows: bool = False  # a line of delimiters only is a row, as scoring needs
 
     def __post_init__(self) -> None:
+        given = [self.na_values] if isinstance(self.na_values, str | Real) else self.na_values
+        object.__setattr__(self, "na_values", tuple(str(value).strip() for value in given or ()))
         if self.delimiter is not None:
             mark = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
             if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0':

@@ -1,7 +1,7 @@
 """Read rows from a file, a pipe, an array or a data frame."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,48 +10,49 @@ import numpy as np
 
 from shardfuse.errors import ShardfuseError
 from shardfuse.io.tables.arrays import ArraySource
-from shardfuse.io.tables.choosing import Choice, choose
 from shardfuse.io.tables.converting import Converter, Places
 from shardfuse.io.tables.opening import open_source
 from shardfuse.io.tables.options import ReadOptions
-from shardfuse.io.tables.source import Source
 from shardfuse.io.tables.spool import Spool
-from shardfuse.table import Missing, Selection, Table, label_codes
+from shardfuse.table import Selection, Table, label_codes
 
 LONG_BLOCK = 2**18  # rows, which are not worth copying together with others
 
 _EVERY_NUMBER, _BY_CONTENT = Selection(), ReadOptions()
 
 
+@contextmanager
+def _opened(source: Any, selection: Selection, options: ReadOptions) -> Iterator[Converter]:
+    options = replace(options, na_values=(*options.na_values, *selection.na_values))
+    with open_source(source, options) as opened:
+        yield Converter(opened, selection, options)
+
+
 def stream_table(
     source: Any, selection: Selection = _EVERY_NUMBER, options: ReadOptions = _BY_CONTENT
 ) -> Iterator[Table]:
     """Yield the rows in order, a block at a time, in bounded memory. No block is empty."""
-    with open_source(source, options) as opened:
-        choice = choose(opened, selection)
-        whole = _in_place(opened, choice)
-        if whole is None or _needs_scan(selection):
-            yield from _blocks(opened, choice, selection.missing)
+    with _opened(source, selection, options) as converter:
+        whole = _in_place(converter)
+        if whole is None or selection.weight is not None or selection.missing != "model":
+            yield from _blocks(converter)
             return
         # Such a block is no copy, so it may be long enough to repay the work of setting it up.
         for span in whole.spans(min(LONG_BLOCK, max(1, 2**23 // whole.source.shape[1]))):
             places = Places("row", np.array([[0, span.start + 1]]))
-            yield replace(whole, source=whole.source[span], locate=places)
+            yield _blanked(replace(whole, source=whole.source[span], locate=places), converter)
 
 
 def read_table(
     source: Any, selection: Selection = _EVERY_NUMBER, options: ReadOptions = _BY_CONTENT
 ) -> Table:
     """Return the whole shard: in place if it is an array, and otherwise parsed once."""
-    with open_source(source, options) as opened:
-        choice = choose(opened, selection)
-        blocks = partial(_blocks, opened, choice, selection.missing)
-        whole = _in_place(opened, choice)
-        if whole is not None and not (
-            _needs_scan(selection) and sum(map(len, blocks())) < len(whole)
-        ):
-            return whole
-        return _gather(blocks(), len(choice.features), opened.unit)
+    with _opened(source, selection, options) as converter:
+        if (whole := _in_place(converter)) is not None:
+            whole = _blanked(whole, converter)
+            if all(_stays_whole(whole, span, selection) for span in whole.spans()):
+                return whole
+        return _gather(_blocks(converter), len(converter.choice.features), converter.source.unit)
 
 
 def read_tables(
@@ -77,12 +78,24 @@ def read_tables(
     return replace(table, name=name, labels=labels, locate=Table.locate)
 
 
-def _needs_scan(selection: Selection) -> bool:
-    return selection.weight is not None or selection.missing != "model"
+def _stays_whole(table: Table, span: slice, selection: Selection) -> bool:
+    """Whether no row in the span is removed or refused for its weight or a missing value."""
+    weights = table.row_weights(span)
+    if weights is not None and not (np.isfinite(weights) & (weights > 0)).all():
+        return False
+    return selection.missing == "model" or not np.isnan(table.rows(span)).any()
 
 
-def _in_place(source: Source, choice: Choice) -> Table | None:
+def _blanked(table: Table, converter: Converter) -> Table:
+    sentinels = converter.sentinels
+    for span in table.spans(converter.source.block_rows):
+        sentinels.scan(table.rows(span))
+    return table.through(sentinels.blank) if sentinels else table
+
+
+def _in_place(converter: Converter) -> Table | None:
     """A numeric array as a table with no copy, supposing that every row stays."""
+    source, choice = converter.source, converter.choice
     if not isinstance(source, ArraySource) or not source.plain or choice.labelled or choice.keep:
         return None
     rows, width = source.rows, len(source.names)
@@ -97,10 +110,10 @@ def _in_place(source: Source, choice: Choice) -> Table | None:
     )
 
 
-def _blocks(source: Source, choice: Choice, missing: Missing) -> Iterator[Table]:
+def _blocks(converter: Converter) -> Iterator[Table]:
     """The blocks that hold rows. One is held back to carry the drops of emptied ones after it."""
     held, dropped = None, 0
-    for table in Converter(source, choice, missing).tables():
+    for table in converter.tables():
         if len(table):
             if held is not None:
                 yield replace(held, dropped=dropped)
@@ -109,12 +122,12 @@ def _blocks(source: Source, choice: Choice, missing: Missing) -> Iterator[Table]
         dropped += table.dropped
     if held is None:
         if dropped:
-            cause = "every row has a gap; use --missing model, or --exclude the sparse columns"
-        elif choice.weight is not None:
+            cause = "every row has a missing value; use --missing model, or --exclude the column"
+        elif converter.choice.weight is not None:
             cause = "no row has a weight above 0; check --weight-column"
         else:
             cause = "no rows of data; check the step that wrote it"
-        raise ShardfuseError(f"{source.name}: {cause}")
+        raise ShardfuseError(f"{converter.source.name}: {cause}")
     yield replace(held, dropped=dropped)
 
 

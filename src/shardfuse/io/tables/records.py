@@ -1,4 +1,8 @@
-"""Cut text into whole rows that know their line numbers."""
+"""Find where rows of text end.
+
+Arrow parses the cells, but it gives no line numbers, takes an unclosed quote for one long cell, and
+cannot tell a blank line from a line of delimiters.
+"""
 
 import codecs
 import re
@@ -39,7 +43,9 @@ class Records(NamedTuple):
 
 
 def detect_encoding(name: str, start: bytes) -> str:
-    sample = start if len(start) < 2**18 else start[: 2**18].rstrip(bytes(range(128, 256)))
+    # Before two ASCII bytes at an even offset, no character of these encodings is cut in half.
+    cuts = (i for i in range(2**18, len(start), 2) if start[i : i + 2].isascii())
+    sample = start[: next(cuts, None)]
     matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
     possible = [encoding for match in matches for encoding in match.could_be_from_charset]
     if not possible:
@@ -65,7 +71,8 @@ def whole_records(data: bytes, delimiters: str, line: int) -> Records:
     if b'"' in data and (np.searchsorted(np.flatnonzero(codes == _QUOTE), ends) & 1).any():
         edge = re.escape(delimiters.encode()) + rb"\r\n"
         outside = np.ones(len(ends), bool)
-        for cell in re.finditer(rb'"(?<![^%b]")(?:[^"]++|"")*+("(?= *[%b]))?' % (edge, edge), data):
+        quoted = rb'(?<![^%b]) *+"(?:[^"]++|"")*+("(?= *[%b]))?' % (edge, edge)
+        for cell in re.finditer(quoted, data):
             if b"\n" in cell[0]:
                 first, last = np.searchsorted(ends, cell.span(), side="right")
                 # A quote that does not end its cell would swallow rows: count it as still open.
@@ -75,19 +82,12 @@ def whole_records(data: bytes, delimiters: str, line: int) -> Records:
     return Records(data[: ends[-1] if len(ends) else 0], ends, lines)
 
 
-def too_long(name: str, line: int) -> ShardfuseError:
-    return ShardfuseError(
-        f"{name}, line {line}: longer than the limit of {MAX_LINE_BYTES:,} bytes; "
-        "check that the file is a table, or save it as NPY or Parquet"
-    )
-
-
-def unfinished(name: str, line: int, rest: bytes) -> ShardfuseError:
-    if b"\n" not in rest[:MAX_LINE_BYTES]:
-        return too_long(name, line)
-    return ShardfuseError(
-        f"{name}, line {line}: a quote is opened and not closed; close it, or remove it"
-    )
+def unfinished(name: str, line: int, text: bytes) -> ShardfuseError:
+    """The fault of a row that starts with `text`, and has not ended in time."""
+    problem = "a quote is opened and not closed; close it, or remove it"
+    if b"\n" not in text[:MAX_LINE_BYTES]:
+        problem = f"longer than the limit of {MAX_LINE_BYTES:,} bytes; save it as NPY or Parquet"
+    return ShardfuseError(f"{name}, line {line}: {problem}")
 
 
 def _blank(records: Records, delimiter: str) -> Array:
@@ -113,7 +113,7 @@ def read_records(
         records = whole_records(data, " \t" if delimiter == " " else delimiter, line)
         sizes = np.diff(records.ends, prepend=0)
         if sizes.max(initial=0) > MAX_LINE_BYTES:
-            raise too_long(name, records.lines[(sizes > MAX_LINE_BYTES).argmax()])
+            raise unfinished(name, records.lines[(sizes > MAX_LINE_BYTES).argmax()], b"")
         blank = _blank(records, delimiter)
         if delimiter == NO_DELIMITER and blank.any():  # the last ones wait for a value to follow
             records = records.pick(~np.logical_and.accumulate(blank[::-1])[::-1])
@@ -143,12 +143,15 @@ def read_records(
     if hollow:
         warn(
             f"{name}: skipped {hollow:,} line(s) of delimiters only, first on line {first_hollow}; "
-            "write NA in a cell to keep such a line as a row of gaps"
+            "write NA in a cell to keep such a line as a row"
         )
 
 
-def single_spaced(data: bytes) -> bytes:
-    """Leave exactly one space between the cells of a whitespace table."""
+def without_padding(data: bytes, delimiter: str) -> bytes:
+    """Remove the spaces that Arrow would misread: before a quote, or in a run between cells."""
+    if delimiter != " ":
+        padded = rb'(?<![^%b\n]) *+("(?:[^"]++|"")*+")' % re.escape(delimiter.encode())
+        return re.sub(padded, rb"\1", data) if b'"' in data and b' "' in data else data
     codes = np.frombuffer(data, np.uint8)
     low = codes <= ord(" ")
     if not (low[0] or b"\t" in data or (low[1:] & low[:-1]).any()):

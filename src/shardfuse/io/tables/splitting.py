@@ -5,26 +5,29 @@ import re
 import sys
 import tempfile
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shardfuse.errors import ShardfuseError, UsageError
-from shardfuse.io.output import PathName, check_writable, publish, write_errors
-from shardfuse.io.tables.cells import listed, shown, to_label
+from shardfuse.io.output import PathName, publish, write_errors
+from shardfuse.io.overwriting import guard_table
+from shardfuse.io.tables.cells import listed, shown
 from shardfuse.io.tables.choosing import ColumnFinder
+from shardfuse.io.tables.converting import label_reader
 from shardfuse.io.tables.copying import copier_for
 from shardfuse.io.tables.opening import open_source
 from shardfuse.io.tables.options import ReadOptions
-from shardfuse.io.tables.source import Coded, Source
+from shardfuse.io.tables.source import Coded
 from shardfuse.limits import MAX_SPLIT_FILES
-from shardfuse.table import Array
+from shardfuse.table import Array, Selection
 
 _TEST = -1
-_EARLIER_SPLIT = re.compile(r"(shard\d+|test)\.(csv|tsv|txt|npy|parquet)")
+_EARLIER_SPLIT = re.compile(r"(shard\d+|test)\.(csv|tsv|txt|npy|parquet|jsonl)")
 _RESERVED = re.compile(r"test|con|prn|aux|nul|(com|lpt)\d")  # ours, and Windows' devices
 
 
@@ -50,7 +53,10 @@ def split(
     folder = Path(folder)
     with open_source(source, options) as opened, write_errors(folder), ExitStack() as stack:
         column = None if by is None else ColumnFinder(opened).one(by)
-        dealer = _Dealer(opened, shards or 0, test_fraction, seed)
+        label = label_reader(opened, column or 0, Selection(), options.na_values)
+        dealer = _Dealer(opened.name, label, shards or 0, test_fraction, seed)
+        if Path(source).is_dir() and folder.resolve().is_relative_to(Path(source).resolve()):
+            raise ShardfuseError(f"{folder} is inside the input; choose another folder with -o")
         if not folder.is_dir():
             folder.mkdir(parents=True)
             stack.callback(_remove_if_empty, folder)
@@ -71,6 +77,8 @@ def split(
         stems = dealer.stems()
         targets = {i: folder / (stems[i] + copier.suffix) for i in stems if i in used}
         _check_folder(source, folder, list(targets.values()), copier.suffix)
+        for target in targets.values():
+            guard_table(target, opened.names, reading=replace(options, skip_rows=0))
         for shard, target in targets.items():
             publish(drafts / str(shard), target)
     return list(targets.values())
@@ -79,8 +87,10 @@ def split(
 class _Dealer:
     """Gives each row its shard. Sizes stay within one row of even after every run."""
 
-    def __init__(self, source: Source, shards: int, test_fraction: float, seed: int) -> None:
-        self.source, self.shards, self.test_fraction = source, shards, test_fraction
+    def __init__(
+        self, name: str, label: Callable[[str], str], shards: int, test_fraction: float, seed: int
+    ) -> None:
+        self.name, self.label, self.shards, self.test_fraction = name, label, shards, test_fraction
         self.random = np.random.default_rng(seed)
         self.seen = self.tested = 0
         self.labels: dict[str, int] = {}
@@ -97,11 +107,11 @@ class _Dealer:
         else:
             numbers = np.zeros(len(values.texts), int)
             for code in np.unique(values.codes):
-                label = to_label(values.texts[code], self.source.decimal)
+                label = self.label(values.texts[code])
                 numbers[code] = self.labels.setdefault(label, len(self.labels))
             if len(self.labels) > MAX_SPLIT_FILES:
                 raise ShardfuseError(
-                    f"{self.source.name}: the --by column has more values than the limit of "
+                    f"{self.name}: the --by column has more values than the limit of "
                     f"{MAX_SPLIT_FILES:,} files; choose a coarser column, or use --shards"
                 )
             shards = numbers[values.codes]
@@ -149,7 +159,6 @@ def _check_folder(source: PathName, folder: Path, targets: list[Path], suffix: s
             raise ShardfuseError(
                 f"{shown(str(target))} is the input; choose another folder with -o"
             )
-        check_writable(target)
     stale = [
         path.name
         for path in sorted(set(folder.iterdir()) - set(targets))

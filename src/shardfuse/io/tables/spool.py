@@ -8,6 +8,7 @@ from typing import IO, Any
 import numpy as np
 
 from shardfuse.errors import ShardfuseError
+from shardfuse.parallel.workers import check_mappable
 from shardfuse.table import Array
 
 MEMORY_BYTES = 16 * 2**20
@@ -54,4 +55,5 @@ class Spool:
             return np.frombuffer(self.file.getbuffer(), self.dtype).reshape(shape)
         with scratch_errors():
             self.file.flush()
+            check_mappable("the table", self.file.tell())
             return np.memmap(self.file, self.dtype, "r", shape=shape)

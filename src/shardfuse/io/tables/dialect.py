@@ -3,27 +3,35 @@
 import csv
 import re
 from collections import Counter
-from itertools import chain, compress
+from itertools import chain, compress, islice
 from typing import NamedTuple
 
 from shardfuse.errors import ShardfuseError, warn
 from shardfuse.io.escaping import unescape
-from shardfuse.io.tables.cells import GAPS, looks_numeric
+from shardfuse.io.tables.cells import (
+    MISSING,
+    decimal_marks,
+    is_missing,
+    looks_numeric,
+    mostly_numbers,
+    shown,
+)
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.io.tables.records import NO_DELIMITER
 from shardfuse.io.tables.source import check_width
 
 DELIMITERS = "\t;|, "  # in order of preference
-MOST_TITLES = 20
+MOST_TITLES = 20  # lines above the header
+MOST_CAPTIONS = 3  # rows of units or captions under it
 
 _QUOTED = re.compile(r'"[^"]*"')
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # #DIV/0! and its kin are cells
 _SAMPLE_CELLS = 5_000
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     delimiter: str
-    decimal: str
+    decimal: str | None
     names: list[str] | None
     width: int
     header: int | None  # the header's index among the lines
@@ -40,42 +48,62 @@ def split_cells(line: str, delimiter: str) -> list[str]:
 
 
 def _delimiter(lines: list[str], options: ReadOptions) -> str:
-    """Sniff the first line, preferring marks that most of the next lines hold too."""
+    """The first mark in the first line, preferring those that most of the next lines hold too."""
     if options.delimiter:
         return options.delimiter
     first, *below = (_QUOTED.sub("q", line[:5000]).strip(" \r\n") for line in lines[:10])
     marks = [m for m in DELIMITERS if 2 * sum(m in line for line in below) >= len(below)]
-    marks += [mark for mark in DELIMITERS if mark not in marks and mark != " "]
+    marks += [mark for mark in DELIMITERS if mark != " "]
     if options.decimal == "," and '"' not in "".join(lines[:10]):
         marks = [mark for mark in marks if mark != ","]
-    sniffer = csv.Sniffer()
-    sniffer.preferred = marks
-    try:
-        return sniffer.sniff(re.sub("[\"']", "q", first), "".join(marks)).delimiter
-    except csv.Error:
-        return NO_DELIMITER
+    mark = next((mark for mark in marks if mark in first), NO_DELIMITER)
+    if mark == "\t" and len({len(line.split()) for line in (first, *below)}) == 1:
+        cells = (
+            cell.split() for cell in (below or [first])[-1].split("\t") if not looks_numeric(cell)
+        )
+        if any(len(words) > 1 and all(map(looks_numeric, words)) for words in cells):
+            return " "  # spaces separate the numbers, and the tab is only more white space
+    return mark
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(map(looks_numeric, cells))
 
 
 def _titles(lines: list[str], options: ReadOptions) -> int:
-    """Count the lines of text above a header that has more cells than any of them."""
-    for count in range(min(MOST_TITLES, len(lines) - 2), 0, -1):
-        if any(looks_numeric(re.split(r"[\s,;|]", line.strip())[0]) for line in lines[: count + 1]):
-            continue
+    """Count the lines above the first that can be a header over rows with numbers."""
+    for count, line in enumerate(lines[: MOST_TITLES + 1]):
+        if looks_numeric(re.split(r"[\s,;|]", line.strip())[0]):
+            break
         delimiter = _delimiter(lines[count:], options)
-        *above, header, row = (split_cells(line, delimiter) for line in lines[: count + 2])
-        if (
-            not any(map(looks_numeric, header))
-            and any(map(looks_numeric, row))
-            and len(row) == len(header)
-            and all(_filled(cells) < _filled(header) for cells in above)
-            and not any(len(cells) == len(header) and any(cells[1:]) for cells in above)
-        ):
-            return count
+        rows = [split_cells(text, delimiter) for text in lines[: count + MOST_CAPTIONS + 2]]
+        above, header, below = rows[:count], rows[count], rows[count + 1 :]
+        data = next(filter(_has_number, below), [])
+        fits = len(data) == len(header) and all(len(row) <= len(data) for row in below[:1])
+        if fits and not _has_number(header) and not _padded(header, below[0]):
+            titles = all(len(row) != len(header) or _padded(row, header) for row in above)
+            return count if titles and len(header) > 1 else 0
     return 0
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(map(bool, cells))
+def _padded(row: list[str], header: list[str]) -> bool:
+    """Whether a row is a title that a spreadsheet has filled up with empty cells."""
+    return not row[-1] and not _has_number(header) and row.count("") > header.count("")
+
+
+def _captions(rows: list[list[str]], na_values: tuple[str, ...]) -> int:
+    """Count the first rows that hold no number, and have text where numbers follow."""
+    first = next((i for i, row in enumerate(rows) if _has_number(row)), 0)
+    if not 0 < first <= MOST_CAPTIONS:
+        return 0
+    columns = zip(*rows[first:], strict=False)
+    numeric = [any(map(looks_numeric, c)) and mostly_numbers(c, na_values) for c in columns]
+    for count in range(first, 0, -1):
+        row = rows[count - 1]
+        cells = compress(row, numeric) if len(row) == len(rows[first]) else row
+        if any(cell == "%" or not (is_missing(cell) or cell in na_values) for cell in cells):
+            return count
+    return 0
 
 
 def _years(cells: list[str]) -> bool:
@@ -95,9 +123,9 @@ def _is_header(name: str, lines: list[str], rows: list[list[str]]) -> bool:
     if len(first) > 1 and first == ["", *counting[:-1]] and (not below or below[0][0]):
         return True
     quoted = [line.count('"') >= 2 * len(first) for line in lines]
-    rows_quote_numbers = any(any(map(looks_numeric, row)) for row in compress(below, quoted[1:]))
+    rows_quote_numbers = any(map(_has_number, compress(below, quoted[1:])))
     needless_quotes = quoted[0] and not any("," in cell for cell in first)
-    if needless_quotes and not rows_quote_numbers and not set(first) <= GAPS:
+    if needless_quotes and not rows_quote_numbers and not set(first) <= MISSING:
         return True
     years = _years(first) and not any(map(_years, below))
     if (first == counting or years) and columns:
@@ -109,28 +137,29 @@ def _is_header(name: str, lines: list[str], rows: list[list[str]]) -> bool:
                 f"{'a header' if header else 'data'}; settle this with --header or --no-header"
             )
         return header
-    if any(map(looks_numeric, first)) or set(first) <= GAPS:
+    if _has_number(first) or all(map(is_missing, first)):
         return False
     pairs = list(zip(first, columns, strict=False))
     over_numbers = [cell for cell, column in pairs if any(map(looks_numeric, column))]
     if over_numbers and over_numbers != [""]:
-        return not set(over_numbers) <= GAPS
+        return not all(map(is_missing, over_numbers)) or "%" in over_numbers
     return not pairs or not all(cell in column for cell, column in pairs if cell)
 
 
-def _decimal(rows: list[list[str]], delimiter: str) -> str:
-    """A comma if more cells prove it than prove a point. 1,234 proves it only among semicolons."""
-    if not any("," in cell for cell in chain(*rows)):
-        return "."
-    proofs: Counter[str] = Counter()
-    for cell in chain(*rows):
-        if number := re.fullmatch(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?", cell):
-            grouped = re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell)
-            proofs[number[1]] += not grouped or (delimiter == ";" and number[1] == ",")
-    return "," if proofs[","] > proofs["."] else "."
+def _decimal(rows: list[list[str]], delimiter: str) -> str | None:
+    """The mark that more cells need. `1,234` needs a comma among semicolons, and a point with $."""
+    votes: Counter[str] = Counter()
+    for cell in islice(filter(re.compile(r"[.,]\d").search, chain(*rows)), 1_000):
+        marks = decimal_marks(cell)
+        if len(marks) == 2 and re.search("[$€£¥₹]", cell):  # money has no three decimals
+            marks = ["." if "," in cell else ","]
+        elif len(marks) == 2:
+            marks = [","] if delimiter == ";" and "," in cell else []
+        votes.update(marks)
+    return max(".,", key=votes.__getitem__) if votes else None
 
 
-def find_layout(name: str, lines: list[str], options: ReadOptions) -> Layout:
+def find_dialect(name: str, lines: list[str], options: ReadOptions) -> Dialect:
     """Apply the rules in docs/input.md to a file's first lines that are not blank."""
     comments = next((i for i, line in enumerate(lines) if not _COMMENT.match(line)), len(lines))
     if comments == len(lines):
@@ -155,6 +184,10 @@ def find_layout(name: str, lines: list[str], options: ReadOptions) -> Layout:
             header, names = start - 1, remark
     if names is not None:
         names = [unescape(cell) for cell in names]
+        if count := _captions(rows, options.na_values):
+            what = f"{count} row(s) under the header as units or captions"
+            warn(f"{name}: skipped {what}, from {shown(lines[start].strip())}")
+            rows, start = rows[count:], start + count
         if rows and all(len(row) == len(names) + 1 for row in rows):
             if not any(row[-1] for row in rows):
                 names = [*names, ""]
@@ -163,7 +196,7 @@ def find_layout(name: str, lines: list[str], options: ReadOptions) -> Layout:
     elif delimiter == "," and not options.delimiter:
         _refuse_lone_decimal_commas(name, sample)
     decimal = options.decimal or _decimal(rows, delimiter)
-    return Layout(delimiter, decimal, names, len(names or first), header, start)
+    return Dialect(delimiter, decimal, names, len(names or first), header, start)
 
 
 def _refuse_lone_decimal_commas(name: str, lines: list[str]) -> None:
