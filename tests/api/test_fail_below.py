@@ -84,7 +84,10 @@ def test_a_column_unseen_in_training():
     empty = np.c_[rng.normal(size=100), np.full(100, np.nan)]
     with warnings.catch_warnings(action="ignore"):
         model = shardfuse.fit(empty, "gaussian")
-        results = shardfuse.evaluate(model, np.c_[empty[:, 0], rng.choice([-1e9, 1e9], 100)])
+    filled = np.c_[empty[:, 0], rng.choice([-1e9, 1e9], 100)]
+    for function in (shardfuse.score, shardfuse.Model.logpdf, shardfuse.evaluate):
+        with pytest.warns(shardfuse.ShardfuseWarning, match="'1' are not scored"):
+            results = function(model, filled)
     with pytest.raises(shardfuse.CheckFailed, match="fitted without values in '1'"):
         check_evaluations(results, -99)
     with warnings.catch_warnings(action="error"):

@@ -1,5 +1,7 @@
 """Fitting a Parquet data set or its parts leaves it readable, and eval knows it for a table."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,6 +32,17 @@ def test_parts_with_one_name(cli, tmp_path):
     cli("fit", *parts, "-k", 1, "-o", "events/_models")
     assert len(pd.read_parquet("events")) == 90
     assert shardfuse.combine("events/_models").rows == 90
+
+
+def test_a_whole_folder_is_fitted_and_evaluated(cli, frame):
+    cli("fit", "events/", "-k", 1)
+    assert [shard.name for shard in shardfuse.load("events.json").shards] == ["events"]
+    frame.to_json("rows.jsonl", orient="records", lines=True)
+    [result] = json.loads(cli("eval", "events.json", "events", "rows.jsonl", "--json").stdout)
+    assert [(t["table"], t["rows"]) for t in result["tables"]] == [
+        ("events", 90),
+        ("rows.jsonl", 90),
+    ]
 
 
 @pytest.mark.parametrize(

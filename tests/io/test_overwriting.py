@@ -114,7 +114,7 @@ def test_tables_and_pictures_replace_only_their_like():
     ("line", "rerun", "protected"),
     [
         ("score all.model c.csv --keep x -o", "scores.csv.gz", "a.csv"),
-        ("sample all.model -n 5 -o", "drawn.parquet", "a.csv"),
+        ("sample all.model -n 5 -o", "drawn.jsonl", "a.csv"),
     ],
 )
 def test_commands_rerun_and_refuse(cli, line, rerun, protected):
@@ -122,6 +122,14 @@ def test_commands_rerun_and_refuse(cli, line, rerun, protected):
     before = contents()
     assert "choose another output" in cli(*line.split(), protected, status=1).stderr
     assert contents() == before
+
+
+def test_split_replaces_only_its_own_shards(cli):
+    line = ["split", "a.csv", "--shards", 2, "-o", "parts"]
+    cli(*line), cli(*line)
+    Path("parts/shard1.csv").write_text(other := "name,age\nA,1\nB,2\n")
+    assert "other columns" in cli(*line, status=1).stderr
+    assert Path("parts/shard1.csv").read_text() == other
 
 
 def test_two_shards_with_one_stem(cli):

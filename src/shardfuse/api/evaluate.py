@@ -1,9 +1,10 @@
 """How well models explain rows: the mean log-likelihood, and what could make it mislead."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import compress
 from operator import add
@@ -15,7 +16,7 @@ from shardfuse.api.combine import Models, read_inputs
 from shardfuse.api.inputs import sources_of
 from shardfuse.api.model import BY_CONTENT, Model
 from shardfuse.diagnostics.missingness import adjusted_loglik
-from shardfuse.diagnostics.tally import Tally, tally_source
+from shardfuse.diagnostics.tally import Tallied, Tally, tally_source
 from shardfuse.errors import CheckFailed, ShardfuseError, UsageError, warn
 from shardfuse.io.tables.cells import listed
 from shardfuse.io.tables.options import ReadOptions
@@ -86,7 +87,8 @@ def evaluate(
         for split, sources in splits.items():
             work = partial(tally_source, loaded, weight, missing, reading, split == "test")
             with closing(workers.each(work, sources)) as answers:
-                found[split] = sorted(or_raise(answers), key=lambda table: table.name)
+                tables = list(map(_named_as_given, or_raise(answers), sources))
+            found[split] = sorted(tables, key=lambda table: table.name)
     results = []
     for index, (name, model) in enumerate(zip(names, loaded, strict=True)):
         for split, tables in found.items():
@@ -96,6 +98,12 @@ def evaluate(
             if own := [table.name for table in tables if table.own[index]]:
                 warn(f"{name} was fitted on {listed(own)}, so its test score is too good")
     return results
+
+
+def _named_as_given(table: Tallied, source: Any) -> Tallied:
+    """A cluster's worker knows a file only by its absolute path."""
+    is_path = isinstance(source, str | os.PathLike) and source != "-"
+    return replace(table, name=os.fspath(source)) if is_path else table
 
 
 def _stored(name: str, model: Model) -> Evaluation:

@@ -16,7 +16,7 @@ def command(
 ) -> None:
     """Draw rows from a model.
 
-    Writes CSV, or NPY or Parquet by the suffix of -o.
+    Writes CSV, or TSV, JSON Lines, NPY or Parquet by the suffix of -o.
 
     Examples:
       shardfuse sample combined.model -n 1000 -o synthetic.csv

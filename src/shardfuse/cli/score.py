@@ -26,7 +26,7 @@ def command(
 ) -> None:
     """Score each row: log-likelihood, likeliest component, outlier or not.
 
-    Writes one line per row, in order: CSV, or Parquet by the suffix of -o.
+    Writes one line per row, in order: CSV, or TSV, JSON Lines or Parquet by the suffix of -o.
 
     Examples:
       shardfuse score combined.model today.csv --keep time_hour --outliers 0.001
