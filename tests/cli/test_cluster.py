@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import shardfuse
@@ -35,7 +36,16 @@ def cluster(tmp_path):
 
         scheduler = start("scheduler", "--port", "0")
         for _ in range(2):
-            start("worker", "--nthreads", "1", "--no-nanny", "--local-directory", ".")
+            start(
+                "worker",
+                "--nthreads",
+                "1",
+                "--no-nanny",
+                "--memory-limit",
+                "2GB",
+                "--local-directory",
+                ".",
+            )
         deadline = time.monotonic() + 60
         while not (home / "contact.json").exists():
             assert time.monotonic() < deadline and scheduler.poll() is None
@@ -54,6 +64,7 @@ def test_cluster(cli, shard, cluster, tmp_path, monkeypatch):
     results_equal_local_ones(cli, cluster, names)
     messages_come_back(cli, cluster)
     shards_are_parsed_once(cluster, names, tmp_path)
+    lack_of_memory_is_reported(cluster, names, monkeypatch)
     a_killed_worker_loses_nothing(cluster, names)
     an_empty_cluster_is_refused(cluster, names, monkeypatch)
 
@@ -99,6 +110,25 @@ def shards_are_parsed_once(cluster, names, folder):
     assert refined(names, hide, cluster.address) == local
     for name in names:
         (folder / f"{name}.hidden").rename(name)
+
+
+def lack_of_memory_is_reported(cluster, names, monkeypatch):
+    np.lib.format.open_memmap("huge.npy", "w+", float, (10**8, 2))  # sparse, so it takes no room
+    with pytest.raises(shardfuse.ShardfuseError, match=r"1,600 MB.*--memory-limit"):
+        shardfuse.fit_many(["huge.npy"], scheduler=cluster.address)
+
+    def pause_above(share, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = share
+
+    def pause():
+        cluster.client.run(pause_above, 1e-9)
+        while "running" in str(cluster.client.run(lambda dask_worker: dask_worker.status)):
+            time.sleep(0.05)
+
+    with monkeypatch.context() as patch, pytest.raises(shardfuse.ShardfuseError, match="paused"):
+        patch.setattr("shardfuse.parallel.cluster.IDLE_SECONDS", 0)
+        refined(names, pause, cluster.address)
+    cluster.client.run(pause_above, 0.8)
 
 
 def kill_a_worker(client):

@@ -120,3 +120,12 @@ def test_long_work_shows_progress(cli, plain):
     assert "stdout: gaussian, 1 component" in seen
     assert "warning" in seen
     assert bool(re.search(r"\x1b\[[\d;]*3\d[\d;]*m", seen)) != bool(plain)
+
+
+def test_typer_is_left_to_read_the_arguments(monkeypatch):
+    """Only then does it expand globs on Windows, whose shells do not."""
+    calls = []
+    monkeypatch.setattr(sys, "argv", ["shardfuse", "show", "*.json"])
+    monkeypatch.setattr("typer.core.TyperGroup.main", lambda _, args=None, **__: calls.append(args))
+    import_module("shardfuse.cli.app").run()
+    assert calls == [None]

@@ -228,3 +228,19 @@ def test_long_text_in_wide_characters(tmp_path, encoding, shift):
     (path := tmp_path / "t.csv").write_text(text, encoding=encoding)
     table = read_table(path, Selection(labelled=("v",)))
     assert (len(table), table.labels) == (30_000, {"v": ("雨量😊很高",)})
+
+
+def test_a_no_break_space_makes_no_new_label(read):
+    assert labels_of(read(column(["La Paz", "La\u00a0Paz"]), labelled=("v",))) == ["La Paz"] * 2
+
+
+def test_numbers_in_na_values_leave_weights_alone(read):
+    table = read("x,w\n9,9\n1,2\n", {"na_values": ["9"]}, weight="w")
+    assert_array_equal(np.c_[table.rows(), table.weights], [[NAN, 9], [1, 2]])
+
+
+def test_ordinary_shapes_of_data_get_no_warning():
+    random = np.random.default_rng(0)
+    sparse = np.where(random.random(3000) < 0.01, random.integers(250, 256, 3000), 0)
+    rows = np.c_[sparse, random.poisson(0.3, 3000), random.lognormal(0, 3, 3000).round()]
+    assert read_table(rows).view is None

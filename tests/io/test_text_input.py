@@ -105,6 +105,7 @@ def test_header_and_missing_value_rules(read, content, columns, rows):
         ("a, A \n1,2\n", "both named"),
         ("a,b\nx,y\nz,w\n", "no numeric columns"),
         (gzip.compress(PLAIN.encode() * 50)[:-9], "cut short"),
+        ('[\n  {"a": 1}\n]', "JSON Lines"),
         (b"PK\x03\x04abcd", "Excel"),
         (b"a\n" + b"1" * (MAX_LINE_BYTES + 1), "line 2: longer than the limit"),
         (b"1," * MAX_COLUMNS + b"1\n", "transpose"),

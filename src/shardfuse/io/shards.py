@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from shardfuse.errors import warn
-from shardfuse.io.tables.cells import BOOLEANS, is_missing
+from shardfuse.io.tables.cells import is_missing, to_label
 from shardfuse.io.tables.choosing import ModelSelection
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.io.tables.reading import read_table
@@ -31,7 +31,7 @@ def selection_for(
             (name, label)
             for name, labels in model.family.labels.items()
             for label in labels
-            if label and (is_missing(label) or label.lower() in BOOLEANS)
+            if label and (is_missing(label) or to_label(label) != label)
         ),
     )
 

@@ -74,6 +74,8 @@ def to_numbers(array: Any) -> Any:
     elif not (types.is_integer(array.type) or types.is_floating(array.type)):
         return to_coded(array)
     # `to_numpy` would import pandas, which takes longer than a small fit.
+    if not array.null_count:
+        return np.from_dlpack(array)
     return np.asarray(pa.record_batch([array], ["x"]).to_tensor(null_to_nan=True))[:, 0]
 
 

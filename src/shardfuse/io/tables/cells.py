@@ -98,7 +98,7 @@ class NumberFormat:
 
 def to_label(cell: str, decimal: str | None = None) -> str:
     """Stripped text, with one spelling for each number and Boolean. Digits alone stay an id."""
-    cell = cell.strip()
+    cell = cell.strip().replace("\u00a0", " ")
     if cell.lower() in BOOLEANS:
         return cell.capitalize()
     plain = cell.replace(decimal or ".", ".")

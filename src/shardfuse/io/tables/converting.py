@@ -51,10 +51,11 @@ class Converter:
     """Holds what lasts from one block to the next: label codes, number formats and sentinels."""
 
     def __init__(self, source: Source, selection: Selection, options: ReadOptions) -> None:
-        self.source, self.missing, self.na_values = source, selection.missing, options.na_values
-        self.choice = choice = choose(source, selection, self.na_values)
+        self.source, self.missing = source, selection.missing
+        self.na_words, _ = options.split_na_values()
+        self.choice = choice = choose(source, selection, options.na_values)
         self.codes: dict[int, dict[str, int]] = {i: {} for i in choice.labelled}
-        self.labels = {i: label_reader(source, i, selection, self.na_values) for i in self.codes}
+        self.labels = {i: label_reader(source, i, selection, options.na_values) for i in self.codes}
         self.formats: dict[int, NumberFormat] = {}
         self.sentinels = Sentinels(source.name, choice.names, options)
 
@@ -119,13 +120,12 @@ class Converter:
             return column
         cells = [text.strip() for text in column.texts]
         if position not in self.formats:
-            sample = [c for c in self.source.samples.get(position, ()) if looks_numeric(c)]
-            known = (cell for cell in sample or cells if cell not in self.na_values)
-            self.formats[position] = NumberFormat(known, self.source.decimal)
+            sample = list(filter(looks_numeric, self.source.samples.get(position, ())))
+            self.formats[position] = NumberFormat(sample or cells, self.source.decimal)
         values = np.full(len(cells), np.nan)
         for code, cell in enumerate(cells):  # in order of appearance
             try:
-                if cell not in self.na_values:
+                if cell not in self.na_words:
                     values[code] = self.formats[position].parse(cell)
             except ValueError as error:
                 row = int((column.codes == code).argmax())

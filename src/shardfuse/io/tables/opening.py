@@ -20,11 +20,16 @@ PIECE_BYTES = 2**21
 
 _SIGNATURES = re.compile(
     rb"(?P<npy>\x93NUMPY)|(?P<parquet>PAR1[^ -~\t\r\n])"  # a text header may start with PAR1 too
-    rb'|(?P<json>(\xef\xbb\xbf)?\s*\{\s*")|(?P<archive>PK\x03\x04|\xd0\xcf\x11\xe0)'
+    rb'|(?P<json>(\xef\xbb\xbf)?\s*\{\s*")|(?P<array>\s*\[\s*[\[{])'
+    rb"|(?P<archive>PK\x03\x04|\xd0\xcf\x11\xe0)"
     rb"|(?P<gz>\x1f\x8b)|(?P<bz2>BZh[1-9])|(?P<xz>\xfd7zXZ\0)"
     rb"|(?P<zst>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"  # pzstd starts with a skippable frame
 )
-_FRAME_PROTOCOLS = ("iloc", "collect_schema", "__arrow_c_stream__", "__arrow_c_array__")
+_REFUSED = {
+    "archive": "zip, NPZ and Excel files are not read; save the table as CSV, NPY or Parquet",
+    "array": "a JSON array is not read; save it as JSON Lines, with one object on each line",
+}
+_FRAME_PROTOCOLS = ("iloc", "to_frame", "collect_schema", "__arrow_c_stream__", "__arrow_c_array__")
 
 
 @contextmanager
@@ -32,7 +37,7 @@ def open_source(source: Any, options: ReadOptions) -> Iterator[Source]:
     with ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
             yield _open_path(os.fsdecode(source), options, stack)
-        elif any(hasattr(source, name) for name in (*_FRAME_PROTOCOLS, "to_frame")):
+        elif any(hasattr(source, name) for name in _FRAME_PROTOCOLS):
             from shardfuse.io.tables.typed import frame_source
 
             yield frame_source(source)
@@ -62,10 +67,8 @@ def _open_path(path: str, options: ReadOptions, stack: ExitStack) -> Source:
             start, seekable = file.read(8), False
             kind = _format(start)
     pieces = _read_errors_in(name, _pieces(start, file))
-    if kind == "archive":
-        raise ShardfuseError(
-            f"{name}: zip, NPZ and Excel files are not read; save the table as CSV, NPY or Parquet"
-        )
+    if kind in _REFUSED:
+        raise ShardfuseError(f"{name}: {_REFUSED[kind]}")
     if kind not in ("npy", "parquet", "json"):
         from shardfuse.io.tables.text import TextSource
 

@@ -1,5 +1,6 @@
 """The reading options that every command shares."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 
@@ -44,3 +45,11 @@ class ReadOptions:
                 raise UsageError(
                     f"--encoding {self.encoding!r} is unknown; try utf-8, utf-16 or cp1252"
                 ) from None
+
+    def split_na_values(self) -> tuple[set[str], list[float]]:
+        """Return the `na_values` that are matched as text, and those matched as numbers."""
+        numbers = {}
+        for value in self.na_values:
+            with suppress(ValueError):
+                numbers[value] = float(value)
+        return set(self.na_values) - set(numbers), list(numbers.values())

@@ -107,7 +107,7 @@ def read_records(
     name: str, pieces: Iterable[bytes], delimiter: str, line: int, hollow_rows: bool
 ) -> Iterator[Records]:
     """Yield runs of rows, leaving out blank lines. In one column, those before a value stay."""
-    rest, last_row, hollow, first_hollow = b"", b"", 0, 0
+    rest, last_row, empty, first_empty = b"", b"", 0, 0
     for piece in chain(pieces, [None]):
         data = rest + piece if piece is not None else rest.rstrip(b"\x1a") + b"\n"
         records = whole_records(data, " \t" if delimiter == " " else delimiter, line)
@@ -128,7 +128,7 @@ def read_records(
                     blank[blank] = ~has_cells
                 else:
                     lines = skipped.lines[has_cells]
-                    hollow, first_hollow = hollow + len(lines), first_hollow or lines[0]
+                    empty, first_empty = empty + len(lines), first_empty or lines[0]
             records = records.pick(~blank)
         if len(records.lines):
             last_row, last_line = records.last(), records.lines[-1]
@@ -140,9 +140,9 @@ def read_records(
             f"{name}, line {last_line}: the last row looks like totals; delete it or, if it is "
             "data, move it up"
         )
-    if hollow:
+    if empty:
         warn(
-            f"{name}: skipped {hollow:,} line(s) of delimiters only, first on line {first_hollow}; "
+            f"{name}: skipped {empty:,} line(s) of delimiters only, first on line {first_empty}; "
             "write NA in a cell to keep such a line as a row"
         )
 

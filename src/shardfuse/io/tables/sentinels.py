@@ -1,7 +1,6 @@
 """Numbers that stand for a missing value, such as -999."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -30,11 +29,7 @@ class Sentinels:
 
     def __init__(self, name: str, columns: Sequence[str], options: ReadOptions) -> None:
         self.name, self.columns, self.automatic = name, columns, options.sentinels
-        numbers = []
-        for spelling in options.na_values:
-            with suppress(ValueError):
-                numbers.append(float(spelling))
-        self.given = _in_both_precisions(numbers)
+        self.given = _in_both_precisions(options.split_na_values()[1])
         self.found: dict[int, list[float]] = {}  # by column
         self.warned: set[int] = set()
         self.earlier = np.empty((0, len(columns)))  # some rows of the first block
@@ -61,17 +56,20 @@ class Sentinels:
         inner = np.where((low < sample) & (sample < high), sample, np.nan)
         least, most = np.fmin.reduce(inner), np.fmax.reduce(inner)
         far = np.fmax(least - low, high - most) > FAR_RANGES * (most - least)
-        for j in np.flatnonzero(far | (low[:, None] == _NINES).any(axis=1)).tolist():
-            values = np.concatenate([self.earlier[:, j], rows[:, j]])
-            values = values[np.isfinite(values) & ~np.isin(values, self.found.get(j, []))]
-            nines = np.isin(values, _NINES)
-            self._judge_nines(j, values[nines], values[~nines])
-            self._judge_extremes(j, values[~np.isin(values, self.found.get(j, []))])
+        for j in np.flatnonzero((low[:, None] == _NINES).any(axis=1)).tolist():
+            self._judge_nines(j, self._values(j, rows))
+        for j in set(np.flatnonzero(far & (most > least)).tolist()) - self.warned:
+            self._judge_extremes(j, self._values(j, rows))
         if not len(self.earlier):
             self.earlier = sample.copy()
 
-    def _judge_nines(self, j: int, nines: Array, others: Array) -> None:
-        for code, count in zip(*np.unique(nines, return_counts=True), strict=True):
+    def _values(self, j: int, rows: Array) -> Array:
+        values = np.concatenate([self.earlier[:, j], rows[:, j]])
+        return values[np.isfinite(values) & ~np.isin(values, self.found.get(j, []))]
+
+    def _judge_nines(self, j: int, values: Array) -> None:
+        others = values[~(nines := np.isin(values, _NINES))]
+        for code, count in zip(*np.unique(values[nines], return_counts=True), strict=True):
             far = count > 1 and code <= -99
             if len(others):
                 spread = np.ptp(np.quantile(others, [0.01, 0.99], method="nearest"))
@@ -83,10 +81,10 @@ class Sentinels:
 
     def _judge_extremes(self, j: int, values: Array) -> None:
         distinct, counts = np.unique(values, return_counts=True)
-        if len(distinct) < 4 or j in self.warned:
-            return
         for end, rest in ((0, distinct[1:]), (-1, distinct[:-1])):
-            if counts[end] > 1 and abs(distinct[end] - rest[end]) > FAR_RANGES * np.ptp(rest):
+            sparse = distinct[end] == 0 and 2 * counts[end] > len(values)
+            judged = counts[end] > 1 and len(rest) > 2 and not sparse
+            if judged and abs(distinct[end] - rest[end]) > FAR_RANGES * np.ptp(rest):
                 self.warned.add(j)
                 self._warn(j, distinct[end], "and recurs; if it means no value, use --na-values")
 

@@ -84,8 +84,8 @@ class TextSource(Source):
         if opening is None:
             raise ShardfuseError(f"{name}: a header but no rows; check the step that wrote it")
         self.records = chain([opening], runs)
-        self.lone_na = b'"' not in opening.data and opening.data.count(b"NA") == 1
-        self.nulls = {*MISSING, *options.na_values}
+        self.lone_na = b'"' not in opening.data and len(re.findall(b"NA", opening.data)) == 1
+        self.nulls = {*MISSING, *options.split_na_values()[0]}
         self._sample(opening, dialect.names)
 
     def _sample(self, records: Records, names: list[str] | None) -> None:
