@@ -29,7 +29,7 @@ def rng():
 @pytest.mark.parametrize("kind", KINDS)
 def test_cancellation_and_small_units(kind):
     def gaussian(rows):
-        return fit(rows, "gaussian", covariance=kind)
+        return fit(rows, "gaussian", covariance=kind, min_rows=5 * (len(rows) >= 5))
 
     assert only(gaussian(np.arange(20000, 20005, dtype="f4")), "covariance") == pytest.approx(2)
     times = 1.7e12 + np.arange(6)
@@ -77,7 +77,7 @@ def test_collapse(rng, columns):
     rows = np.vstack([rng.normal(size=(30, columns)), np.full((2, columns), [[1e7], [2e7]])])
     model = fit(rows, components=3)
     assert (np.linalg.eigvalsh(model.parameters["covariance"]) > 0).all()
-    assert (model.weights * 32 >= 3 - 1e-4).all()
+    assert (model.weights * 32 >= 5 - 1e-4).all()
     assert np.isfinite(model.logpdf(rows)).all()
 
 
@@ -119,7 +119,7 @@ def test_a_components_only_value_in_a_column_is_not_given_away(rng, family):
 @pytest.mark.parametrize("size", [1, "auto"])
 def test_rank(rng, size, tmp_path):
     for rows in (rng.normal(size=(4, 20)), np.outer(rng.normal(size=200), [1, 2])):
-        fit(rows, components=size).save(tmp_path / "model.json")
+        fit(rows, components=size, min_rows=5 * (len(rows) >= 5)).save(tmp_path / "model.json")
         assert np.isfinite(shardfuse.load(tmp_path / "model.json").logpdf(rows)).all()
 
 
@@ -215,8 +215,8 @@ def test_support(family, bad, other, tmp_path):
 
 
 def test_infinity_is_refused_in_fitting_and_scoring():
-    rows = np.array([1.0, 2, np.inf, 4])
-    for work in (fit, fit([1.0, 2, 4]).logpdf):
+    rows = np.array([1.0, 2, np.inf, 4, 5])
+    for work in (fit, fit([1.0, 2, 4, 5, 7]).logpdf):
         with pytest.raises(ShardfuseError, match="row 3"):
             work(rows)
 
@@ -231,20 +231,20 @@ def test_no_spread(family):
     models = []
     for count in range(3, 13):
         with pytest.warns(ShardfuseWarning, match="no spread"):
-            models.append(fit(np.full(count, 0.3), family))
+            models.append(fit(np.full(count, 0.3), family, min_rows=5 * (count >= 5)))
         assert models[-1].logpdf([0.3]) == pytest.approx(models[0].logpdf([0.3]), abs=1e-5)
     others = np.array([0.1, 0.5, 0.7])
     central = fit(np.r_[np.full(12, 0.3), others], family)
-    merged = combine([models[-1], fit(others, family)])
+    merged = combine([models[-1], fit(others, family, min_rows=0)])
     np.testing.assert_allclose(merged.logpdf(others), central.logpdf(others), rtol=1e-9)
 
 
 def test_angles():
-    sharp = fit([0.999, 1, 1.001], "vonmises")
+    sharp = fit([0.999, 1, 1.001], "vonmises", min_rows=0)
     assert only(sharp, "concentration") == pytest.approx(1.5e6, rel=1e-3)
     assert sharp.logpdf([1.0])[0] == pytest.approx(stats.vonmises(1.5e6).logpdf(0), abs=1e-3)
     halves = [fit(sign * np.array([3.0, 3.1]), "vonmises", min_rows=0) for sign in (1, -1)]
-    whole = fit([3.0, -3.0, 3.1, -3.1], "vonmises")
+    whole = fit([3.0, -3.0, 3.1, -3.1], "vonmises", min_rows=0)
     for model in (whole, combine(halves), combine(halves, "linear")):
         assert abs(only(model, "direction")) == pytest.approx(np.pi)
 
@@ -263,7 +263,9 @@ def test_own_draws(written, method):
 
 
 def test_labels():
-    model = combine([fit(np.array(list(text)), "categorical") for text in ("aab", "bcc")])
+    model = combine(
+        [fit(np.array(list(text)), "categorical", min_rows=0) for text in ("aab", "bcc")]
+    )
     np.testing.assert_allclose(
         model.logpdf(np.array(list("abcd"))), [*[np.log(1 / 3)] * 3, -np.inf]
     )

@@ -95,7 +95,7 @@ def test_celsius_is_blamed_and_an_empty_column_is_not(cli, sample_data, tmp_path
 
 def test_a_label_of_its_own_is_infinitely_far_in_strict_json(cli, tmp_path):
     for name, labels in {"a": "xxyy", "b": "xyyy", "c": "xyzz"}.items():
-        model = shardfuse.fit(pd.DataFrame({"tag": list(labels)}), "categorical")
+        model = shardfuse.fit(pd.DataFrame({"tag": list(labels)}), "categorical", min_rows=0)
         model.save(tmp_path / f"{name}.json")
     first, *_ = json.loads(cli("diff", ".", "--json").stdout, parse_constant=pytest.fail)
     assert (first["model"], first["kl"], first["infinite"]) == ("c.json", None, True)

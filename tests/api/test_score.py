@@ -109,7 +109,7 @@ def test_an_output_never_replaces_an_input(cli, normal, tmp_path):
 def test_a_line_of_delimiters_only_keeps_its_place(cli, tmp_path):
     rows = pd.DataFrame({"x": [1, np.nan, 2, 4], "y": [1, np.nan, 3, 2]})
     rows.to_csv(tmp_path / "rows.csv", index=False)
-    model = shardfuse.fit(rows.dropna())
+    model = shardfuse.fit(rows.dropna(), min_rows=0)
     model.save(tmp_path / "m.json")
     cli("score", "m.json", "rows.csv", "-o", "scores.csv")
     scores = pd.read_csv(tmp_path / "scores.csv").loglik

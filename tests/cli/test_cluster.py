@@ -81,7 +81,7 @@ def results_equal_local_ones(cli, cluster, names):
 
 
 def messages_come_back(cli, cluster):
-    (cli.folder / "noted.csv").write_text("x,note\n1,a\n2,b\n4,c\n")
+    (cli.folder / "noted.csv").write_text("x,note\n1,a\n2,b\n4,c\n1,a\n2,b\n4,c\n")
     run = cli("fit", "absent.csv", "noted.csv", "--scheduler", cluster.address, status=1)
     error, warning = run.stderr.splitlines()
     assert "absent.csv; every worker must see" in error

@@ -113,7 +113,7 @@ def test_terminal_summary(cli, fitted, shard):
 def test_long_work_shows_progress(cli, plain):
     def feed_once_the_bar_is_up(process, seen):
         if b"Fitting" in seen and not process.stdin.closed:
-            process.stdin.write(b"x,note\n1,a\n2,b\n4,c\n")
+            process.stdin.write(b"x,note\n1,a\n2,b\n4,c\n1,a\n2,b\n4,c\n")
             process.stdin.close()
 
     seen = on_terminal(cli, "fit", "-", env={"NO_COLOR": plain}, meanwhile=feed_once_the_bar_is_up)

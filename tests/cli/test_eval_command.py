@@ -56,7 +56,7 @@ def test_stdin_serves_models_with_columns_in_any_order(cli, shard, tmp_path):
 
 def test_an_impossible_row_is_not_averaged_away(cli, tmp_path):
     (tmp_path / "a.csv").write_text("label\na\na\nb\nc\n")
-    shardfuse.fit(tmp_path / "a.csv", "categorical").save(tmp_path / "a.json")
+    shardfuse.fit(tmp_path / "a.csv", "categorical", min_rows=0).save(tmp_path / "a.json")
     line = ["eval", "a.json", "-", "--json", "--fail-below", -99]
     run = cli(*line, stdin="label\na\nd\nb\n", status=3)
     [found] = strict(run.stdout)

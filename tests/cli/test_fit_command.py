@@ -26,7 +26,8 @@ def test_options_reach_the_fit(cli):
     table = "made today\nid;n;angle;v;w\n1;1;350;0,5;1\n2;2;10;1,5;1\n3;6;0;2,5;2\n4;NA;90;9;1\n"
     line = (
         "fit - --skip-rows 1 --delimiter ; --decimal , --header --exclude id --weight-column w "
-        "--missing drop --as n=poisson --as angle=vonmises:period=360 -k 1 --covariance diag"
+        "--missing drop --as n=poisson --as angle=vonmises:period=360 -k 1 --covariance diag "
+        "--min-rows 0"
     )
     run = cli(*line.split(), stdin=table)
     model = json.loads(run.stdout)
@@ -107,7 +108,7 @@ def test_processes_give_the_same_bytes_and_relay_messages(shard, tmp_path, monke
     for name, model in zip(names, shardfuse.fit_many(names, jobs=2), strict=True):
         model.save(f"{name}.together"), shardfuse.fit(name).save(f"{name}.alone")
         assert Path(f"{name}.together").read_bytes() == Path(f"{name}.alone").read_bytes()
-    (tmp_path / "4.csv").write_text("x,note\n1,a\n2,b\n4,c\n")
+    (tmp_path / "4.csv").write_text("x,note\n1,a\n2,b\n4,c\n1,a\n2,b\n4,c\n")
     (tmp_path / "5.csv").write_text("x\n1\n")
     with (
         pytest.warns(shardfuse.ShardfuseWarning, match=r"4\.csv: left out"),

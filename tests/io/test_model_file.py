@@ -52,12 +52,12 @@ def test_hand_written_labels_keep_their_order(written):
 
 
 def test_edited_parameters_win_over_stale_statistics(tmp_path):
-    document = json.loads(model_bytes(shardfuse.fit([1.0, 2, 3], "gaussian")))
+    document = json.loads(model_bytes(shardfuse.fit([1.0, 2, 3] * 2, "gaussian")))
     document["parameters"]["mean"] = [[12]]
     (tmp_path / "edited.json").write_text(json.dumps(document, indent=2), encoding="utf-16")
     with pytest.warns(ShardfuseWarning, match="edited"):
         combined = shardfuse.combine(
-            [tmp_path / "edited.json", shardfuse.fit([3.0, 4, 5], "gaussian")]
+            [tmp_path / "edited.json", shardfuse.fit([3.0, 4, 5] * 2, "gaussian")]
         )
     assert combined.parameters["mean"].item() == pytest.approx(8)
 
@@ -101,7 +101,7 @@ def test_version_one_files_keep_opening(path):
     """These files are never regenerated. Each has rows and their log-densities beside it."""
     model, expected = shardfuse.load(path), pd.read_csv(path.with_suffix(".csv"))
     np.testing.assert_allclose(model.logpdf(path.with_suffix(".csv")), expected.loglik, atol=1e-8)
-    assert json.loads(model_bytes(model)) == json.loads(path.read_text())
+    assert json.loads(model_bytes(model)) == json.loads(path.read_text()) | {"version": 2}
 
 
 def test_every_family_has_a_stored_file():

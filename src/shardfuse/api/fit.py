@@ -18,6 +18,7 @@ from shardfuse.io.tables.options import ReadOptions
 from shardfuse.mixture.alignment import with_labels
 from shardfuse.mixture.mixture import Size
 from shardfuse.parallel.threads import in_background, limit_cores
+from shardfuse.privacy import MIN_ROWS
 from shardfuse.privacy.gate import release
 from shardfuse.table import Missing, Selection, column_key
 
@@ -62,7 +63,7 @@ class Fitter:
         tol: float | None = None,
         restarts: int | None = None,
         seed: int = 0,
-        min_rows: int = 3,
+        min_rows: int = MIN_ROWS,
         detail: bool = True,
         reading: ReadOptions = BY_CONTENT,
     ) -> "Fitter":

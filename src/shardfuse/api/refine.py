@@ -28,6 +28,7 @@ from shardfuse.mixture.shard import Shard
 from shardfuse.parallel.scheduler import open_workers
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.parallel.workers import Workers
+from shardfuse.privacy import MIN_ROWS
 from shardfuse.privacy.gate import suppress
 from shardfuse.table import Array, Missing, Selection
 
@@ -108,7 +109,7 @@ def refine(
     *,
     weight_column: str | int | None = None,
     missing: Missing | None = None,
-    min_rows: int = 3,
+    min_rows: int = MIN_ROWS,
     allow_duplicates: bool = False,
     reading: ReadOptions = BY_CONTENT,
     jobs: int | None = None,

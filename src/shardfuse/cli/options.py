@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from shardfuse.errors import UsageError
+from shardfuse.privacy import MIN_ROWS
 
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file, or - for stdin.")]
 ModelPaths = Annotated[
@@ -100,7 +101,7 @@ def fitting(
     tol: Tol = None,
     restarts: Restarts = None,
     seed: Seed = 0,
-    min_rows: MinRows = 3,
+    min_rows: MinRows = MIN_ROWS,
     detail: Detail = True,
 ) -> dict[str, Any]:
     """Return the keywords of `shardfuse.fit`."""

@@ -8,6 +8,7 @@ from shardfuse.cli import console, options
 from shardfuse.cli.outputs import check_stdin_once, protect_inputs
 from shardfuse.cli.summaries import describe
 from shardfuse.io.tables.options import ReadOptions
+from shardfuse.privacy import MIN_ROWS
 
 
 def command(
@@ -18,7 +19,7 @@ def command(
     rounds: Annotated[int, Option("--rounds", metavar="N", help="EM steps to take.")] = 10,
     weight_column: options.WeightColumn = None,
     missing: options.MissingAsFitted = None,
-    min_rows: options.MinRows = 3,
+    min_rows: options.MinRows = MIN_ROWS,
     allow_duplicates: options.AllowDuplicates = False,
     scheduler: options.Scheduler = None,
 ) -> None:

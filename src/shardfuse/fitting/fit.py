@@ -31,7 +31,7 @@ class FitOptions:
     tol: float | None = None
     restarts: int | None = None
     seed: int = 0
-    min_rows: int = 3
+    min_rows: int = 5
     detail: bool = True
 
     def __post_init__(self) -> None:

@@ -21,7 +21,7 @@ from shardfuse.statistics.moments import Moments
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array, Missing, column_key
 
-FORMAT, VERSION = "shardfuse", 1
+FORMAT, VERSION = "shardfuse", 2  # version 1 is version 2 without the keys that were added
 
 _RECORD_TYPES: dict[str, tuple[type, ...]] = {
     "method": (str,),
@@ -92,9 +92,9 @@ def from_document(document: Any, name: str | None) -> Fitted:
     """Check and read one model. One that lists no shards counts as one shard, called `name`."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ShardfuseError(f"not a shardfuse model: 'format' must be \"{FORMAT}\"")
-    if (version := read_value(document, "version", int)) != VERSION:
+    if not 1 <= (version := read_value(document, "version", int)) <= VERSION:
         raise ShardfuseError(
-            f"'version' is {version}, but this shardfuse reads version {VERSION}; upgrade shardfuse"
+            f"'version' is {version}, but this shardfuse reads 1 to {VERSION}; upgrade shardfuse"
         )
     family = _family(document)
     weights = read_numbers(document, "weights", None, least=0)
