@@ -21,6 +21,7 @@ SECTIONS = {
     "history": "accuracy.history",
     "awkward": "accuracy.awkward",
     "rounds": "accuracy.rounds",
+    "soundness": "soundness.real_splits",
 }
 
 

@@ -78,6 +78,14 @@ class Dataset:
         return reduce(add, terms) if terms else None
 
     @cached_property
+    def observed_share(self) -> Array:
+        """The share of the rows in which each column has a value."""
+        if not self.has_missing.any():
+            return np.ones(len(self.has_missing))
+        missing = sum(np.isnan(self.table.rows(span)).sum(0) for span in self.table.spans())
+        return 1 - np.asarray(missing) / len(self)
+
+    @cached_property
     def mean_log_base(self) -> float:
         """The term of the mean log-likelihood that EM leaves out, as no parameter touches it."""
 

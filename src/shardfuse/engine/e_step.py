@@ -60,18 +60,20 @@ def e_step(
     single: bool = False,
     cache: bool = True,
     groups: Array | None = None,
+    share_out: Callable[[Array, slice], Array] | None = None,
 ) -> Expectation:
     """Return the expected statistics of each component, and the mixture's log-likelihood.
 
     With `groups`, each row goes to the component named there, and the mixture only fills in its
-    missing values.
+    missing values. `share_out(joint, span)` takes the place of `normalise`.
     """
 
     def run(plan: ChunkPlan, terms: list[Terms]) -> list[Any]:
         def visit(span: slice) -> list[Any]:
             chunks = data.chunker.chunks(plan, span)
             resp, reused = _joint_densities(data, plan, terms, chunks)
-            loglik = data.weighted_sum(normalise(resp), span)
+            densities = normalise(resp) if share_out is None else share_out(resp, span)
+            loglik = data.weighted_sum(densities, span)
             if groups is not None:
                 resp[...] = groups[span] == np.arange(len(resp))[:, None]
             return [loglik, *_accumulate(data, plan, chunks, resp, reused, span)]

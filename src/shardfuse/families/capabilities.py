@@ -83,8 +83,8 @@ class Shrinkable(ABC):
         """Return moments whose maximum-likelihood estimate predicts new rows better."""
 
     @abstractmethod
-    def has_mle(self, moments: OwnMoments, effective_n: Array) -> bool:
-        """Say whether there are enough complete rows for the likelihood to have a maximum."""
+    def has_mle(self, observed_share: Array, n_samples: float) -> bool:
+        """Say whether so many rows, with this share of each column, bound the likelihood."""
 
 
 class LeaveOneOut(ABC):

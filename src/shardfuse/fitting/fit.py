@@ -6,7 +6,7 @@ import numpy as np
 
 from shardfuse.engine.dataset import Dataset
 from shardfuse.engine.e_step import summarise
-from shardfuse.engine.em import Run, Schedule, em
+from shardfuse.engine.em import MStep, Run, Schedule, em
 from shardfuse.errors import ShardfuseError, UsageError, check_least
 from shardfuse.families.product import Product
 from shardfuse.fitting import budgets
@@ -15,9 +15,10 @@ from shardfuse.fitting.preparation import prepare, without_wild_rows
 from shardfuse.fitting.search import Search, m_step_with_prior, tolerance
 from shardfuse.fitting.subsample import large_sample
 from shardfuse.limits import MAX_COMPONENTS, MAX_PARAMETERS
-from shardfuse.mixture.estimation import has_mle
+from shardfuse.mixture.estimation import has_mle, regularise
 from shardfuse.mixture.mixture import Mixture, Size
 from shardfuse.statistics.moments import FullMoments
+from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Table
 
 EXACT_TOL = 1e-12  # for one component, whose estimate is unique and is expected to all digits
@@ -69,6 +70,11 @@ def check_size(components: Size, family: Product | None = None) -> None:
 
 
 def fit_table(table: Table, family: Product, options: FitOptions) -> Fit:
+    return fit_dataset(prepare_fit(table, family, options), options)
+
+
+def prepare_fit(table: Table, family: Product, options: FitOptions) -> Dataset:
+    """Return the rows that will be fitted: checked, measured, and without the wild ones."""
     asked, init, min_rows = options.asked, options.init, options.min_rows
     check_size(asked, family)
     if init is None and asked != "auto" and len(table) < asked:
@@ -80,7 +86,13 @@ def fit_table(table: Table, family: Product, options: FitOptions) -> Fit:
     if asked != 1:
         # With many columns even a sizeable cluster gets no component, but it is no outlier.
         by_bic = min(min_auto_rows(data, 0), len(data) // 100) if asked == "auto" else 0
-        data = without_wild_rows(data, max(min_rows, by_bic), init)
+        data = without_wild_rows(data, max(min_rows, by_bic))
+    return data
+
+
+def fit_dataset(data: Dataset, options: FitOptions) -> Fit:
+    """Find a start, unless the options give one, and run EM from it."""
+    asked, init, min_rows = options.asked, options.init, options.min_rows
     if init is not None:
         start = Start(replace(init, family=data.family))
     elif asked == 1:
@@ -94,16 +106,23 @@ def fit_table(table: Table, family: Product, options: FitOptions) -> Fit:
 
 
 def _run_em(data: Dataset, start: Mixture | None, options: FitOptions) -> tuple[Run, Schedule]:
-    family, regularised = data.family, options.init is None
-    if start is None or (start.components == 1 and not data.has_missing.any()):
+    family, has_missing = data.family, data.has_missing.any()
+    if start is None or (start.components == 1 and not has_missing):
         statistics = summarise(data)
         start = Mixture.estimate(family, statistics)
         pairs = zip(statistics.blocks, family.positions, strict=True)
         if not any(isinstance(m, FullMoments) and data.has_missing[at].any() for m, at in pairs):
             return Run(start, statistics, np.nan, 1, True, np.zeros(1, dtype=int)), Schedule(1, 0)
-        regularised &= options.asked != 1 or not has_mle(family, statistics)
-    work = budgets.work(data, start.components)
-    exact = start.components == 1 and (not regularised or has_mle(family, summarise(data)))
+    # With missing values the parameters feed back into the statistics, so it is too late to
+    # regularise only after EM.
+    m_step: MStep = Mixture.estimate
+    if has_missing and options.init is None:
+        if not has_mle(family, data.observed_share, data.n_samples / start.components):
+            m_step = _regularised_m_step
+        elif options.asked != 1:
+            m_step = m_step_with_prior
+    monotone = m_step is not _regularised_m_step
+    exact, work = start.components == 1 and monotone, budgets.work(data, start.components)
     tol = options.tol
     if tol is None:
         tol = EXACT_TOL if exact else tolerance(data, start.components)
@@ -115,11 +134,16 @@ def _run_em(data: Dataset, start: Mixture | None, options: FitOptions) -> tuple[
         tol,
         options.min_rows,
         single=not exact and not 0 < tol < 1e-6 and work > least,
+        momentum=monotone,
         exact_finish=work < budgets.CHEAP_PASS or max_iter == 1,
-        m_step=m_step_with_prior if regularised and data.has_missing.any() else Mixture.estimate,
-        strict_iter=strict_iter if options.tol is None else 0,
+        m_step=m_step,
+        strict_iter=strict_iter if options.tol is None and monotone else 0,
     )
     return em(data, start, schedule), schedule
+
+
+def _regularised_m_step(family: Product, statistics: Statistics) -> Mixture:
+    return Mixture.estimate(family, regularise(family, statistics, size_was_chosen=True))
 
 
 def _refilled(data: Dataset, run: Run, size: int, options: FitOptions) -> Run:

@@ -21,7 +21,7 @@ from shardfuse.fitting.split_merge import (
 from shardfuse.fitting.subsample import subsample
 from shardfuse.fitting.summary import oversize, summary_size_for
 from shardfuse.limits import MAX_PARAMETERS
-from shardfuse.mixture.estimation import min_samples
+from shardfuse.mixture.estimation import has_mle, min_samples
 from shardfuse.mixture.mixture import Mixture, Size
 from shardfuse.progress import report, watching
 
@@ -64,10 +64,12 @@ class _Initialiser:
         largest = min(
             MAX_AUTO_COMPONENTS,
             len(data),
-            int(data.n_samples if data.weights_are_counts else len(data)) // least,
+            int(max(data.n_samples, len(data))) // least,
             MAX_PARAMETERS // data.family.stored_numbers,
         )
-        if largest < 2:
+        if largest < 2 or not has_mle(
+            data.family, np.ones(len(data.family.columns)), len(data) / 2
+        ):
             return Start(None)
 
         def overfit(size: int) -> tuple[Search, Run]:

@@ -12,7 +12,6 @@ from shardfuse.statistics.groups import ratio, renumber
 from shardfuse.table import Array
 
 LLOYD_ROUNDS = 8
-THIN = 1e-3  # variance, of standardised columns
 HORIZON = 5.0  # standard deviations within which the sphere is about flat
 
 
@@ -27,9 +26,9 @@ def coordinates(family: Product, rows: Array) -> Array:
     points = np.concatenate(
         [2 * np.nan_to_num(p) if f.labelled else _standard(p) for f, p in parts]
     )
-    points -= np.clip(points, -5, 5).mean(1, keepdims=True)
+    points -= np.clip(points, -HORIZON, HORIZON).mean(1, keepdims=True)
     if 1 < len(points) <= min(200, len(rows) / 4):
-        points = _with_thin_directions(points)
+        points = _stretch_thin_directions(points)
     return _on_sphere(points)
 
 
@@ -45,15 +44,15 @@ def _standard(points: Array) -> Array:
     return np.divide(points, np.where(deviation > 0, deviation, np.inf), out=points)
 
 
-def _with_thin_directions(points: Array) -> Array:
-    """Stretch what tells nearly collinear columns apart, which would otherwise go unseen."""
-    some = points[:, :: max(1, points.shape[1] // 1000)]
+def _stretch_thin_directions(points: Array) -> Array:
+    """Whiten only the principal directions whose variance is under a standardised column's.
+
+    Thin, tilted clusters differ along those, where k-means would otherwise not see them.
+    """
+    some = np.clip(points[:, :: max(1, points.shape[1] // 1000)], -HORIZON, HORIZON)
     values, vectors = np.linalg.eigh(np.cov(some))
-    thin = (values < THIN) & (values > 1e-13 * values[-1])
-    if not thin.any():
-        return points
-    along = vectors[:, thin].T @ (points - some.mean(1, keepdims=True))
-    return points + (vectors[:, thin] / np.sqrt(values[thin])) @ along
+    real = values > 1e-12 * values[-1]
+    return (vectors[:, real] / np.sqrt(np.minimum(values[real], 1))).T @ points
 
 
 def _on_sphere(points: Array) -> Array:

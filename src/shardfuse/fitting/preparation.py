@@ -55,7 +55,7 @@ def prepare(table: Table, family: Product, min_rows: int, sort: bool = False) ->
 
 def without_wild_rows(data: Dataset, too_few: int, model: Mixture | None = None) -> Dataset:
     """Leave out the rows that `find_wild_rows` finds, with a warning."""
-    if not len(wild := find_wild_rows(data, too_few, model)):
+    if not 0 < len(wild := find_wild_rows(data, too_few, model)) <= len(data) - too_few:
         return data
     warn(
         f"{data.table.name}: left out {len(wild):,} row(s) with a value too far from all others "

@@ -1,5 +1,7 @@
 """Measuring each column's resolution, which sets how narrow a component may be."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from shardfuse.families.base import is_discrete
@@ -17,6 +19,13 @@ def measure_resolution(table: Table, family: Product, min_rows: int) -> tuple[Ar
 
     Discrete and empty columns have resolution 0, and do not count as constant.
     """
+    if table.subjects is not None:  # two people with many rows each must not pass for a grid
+        rows = replace(table, subjects=None)
+        people = rows.take(np.unique(table.subjects, return_index=True)[1])
+        (of_people, _), (_, constant) = (
+            measure_resolution(t, family, min_rows) for t in (people, rows)
+        )
+        return of_people, constant
     discrete = {name for f in family.factors if is_discrete(f) for name in f.columns}
     resolution, constant = np.zeros(len(family.columns)), np.zeros(len(family.columns), dtype=bool)
     if not len(chosen := np.flatnonzero([name not in discrete for name in family.columns])):

@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from shardfuse.engine.dataset import Dataset
 from shardfuse.engine.em import Run
+from shardfuse.families.base import VALUES
 from shardfuse.fitting.budgets import COSTLY_PASS, work
 from shardfuse.fitting.search import Search
 from shardfuse.statistics.groups import ratio
@@ -20,13 +22,32 @@ def _bic_penalty(n_samples: float) -> float:
     return float(np.log(max(n_samples, 8)) / (2 * n_samples))
 
 
-def penalised_loglik(run: Run, n_samples: float) -> float:
+def penalised_loglik(data: Dataset, run: Run, n_samples: float) -> float:
     """Return -BIC / (2 n), less what the run gained by chance if it saw only a sample."""
     statistics = run.statistics
     share = statistics.weight / statistics.weight.sum()
     chance = np.maximum(ratio(share, statistics.effective_n) - 1 / n_samples, 0).mean()
     penalty = _bic_penalty(n_samples) + SAMPLING_PENALTY * chance
-    return float(run.loglik - run.mixture.family.free_parameters(len(share)) * penalty)
+    loglik = run.loglik - (_gain_from_binning(run) if data.weights_are_counts else 0)
+    return float(loglik - run.mixture.family.free_parameters(len(share)) * penalty)
+
+
+def _gain_from_binning(run: Run) -> float:
+    """Return the log-likelihood that is lost if rows are spread evenly over their bins.
+
+    A histogram's rows sit at the centres of its bins, where a spike on each would score best.
+    """
+    family, mixture, statistics = run.mixture.family, run.mixture, run.statistics
+    # Only on the whole real line are a family's moments those of the values themselves.
+    blocks = (
+        m.widened(width**2 / 12) if f.support == VALUES else m
+        for f, m, width in family.blocks(statistics)
+    )
+    binned, spread = (
+        family.expected_loglik(mixture.parameters, s, paired=True)
+        for s in (statistics, statistics.with_blocks(blocks))
+    )
+    return float(mixture.weights @ (binned - spread))
 
 
 class Descent:
@@ -76,7 +97,10 @@ class Descent:
         return work(self.search.data, size) >= COSTLY_PASS
 
     def _shortfall(self, run: Run) -> float:
-        return penalised_loglik(self.best, self.n_samples) - penalised_loglik(run, self.n_samples)
+        best, other = (
+            penalised_loglik(self.search.data, r, self.n_samples) for r in (self.best, run)
+        )
+        return best - other
 
     def _is_flat(self, below: Run) -> bool:
         """Say whether BIC changes so little on both sides that a finer search would rank noise."""

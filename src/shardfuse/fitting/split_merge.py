@@ -24,12 +24,11 @@ ROUNDS = 3
 
 
 def split_merge(
-    search: Search, run: Run, groups: Array, max_iter: int, tol: float = ROUGH_TOL
+    search: Search, start: Statistics, n_new: int, size: int, tol: float = ROUGH_TOL
 ) -> Run:
-    """Merge a run's components by `groups`, split off as many new ones, and run EM."""
-    merged = run.statistics.merge(groups)
-    start = _split_off_worst(search.data, merged, len(groups) - len(merged), search.rng)
-    return search.improve(start, max_iter, tol)
+    """Split `n_new` components off, run EM, and merge the cheapest pairs down to `size`."""
+    run = search.improve(_split_off_worst(search.data, start, n_new, search.rng), TRIAL_ITER, tol)
+    return search.merge(run, size, 2 * TRIAL_ITER, tol) if len(run.statistics) > size else run
 
 
 def move_redundant(search: Search, run: Run, tol: float) -> Run:
@@ -40,9 +39,9 @@ def move_redundant(search: Search, run: Run, tol: float) -> Run:
         if groups.max() + 1 == size and not attempt:
             groups = redundant_groups(data, run, MAYBE_REDUNDANT, overlapping=True, least=size - 1)
         # With most of them redundant, EM finds any other cluster by itself.
-        if not 0 < size - groups.max() - 1 <= size / 2:
+        if not 0 < (n_new := size - groups.max() - 1) <= size / 2:
             break
-        trial = split_merge(search, run, groups, TRIAL_ITER, tol)
+        trial = split_merge(search, run.statistics.merge(groups), n_new, size, tol)
         gain, run = trial.loglik - run.loglik, max(run, trial, key=Run.rank)
         if gain * data.n_samples < 2 * REDUNDANT * data.family.component_parameters:
             break  # another round would take a new component that is still growing for redundant

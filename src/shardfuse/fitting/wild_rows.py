@@ -35,7 +35,9 @@ def find_wild_rows(data: Dataset, too_few: int, model: Mixture | None = None) ->
     centre = Standardiser.of(sample).centre[:, None]
     # No value is wild unless it lies beyond this fence, which spares sorting whole columns.
     ordered = np.sort(np.abs(sample - centre), axis=1)
-    bulk = (np.isfinite(ordered).sum(1, keepdims=True) * (1 - 2 * MAX_SHARE)).astype(int)
+    bulk = (
+        (np.isfinite(ordered).sum(1, keepdims=True) * (1 - 2 * MAX_SHARE) - 2).clip(0).astype(int)
+    )
     fence = GAP * np.nan_to_num(np.take_along_axis(ordered, bulk, axis=1)[:, 0])
 
     def farthest(span: slice) -> Array:
@@ -48,6 +50,8 @@ def find_wild_rows(data: Dataset, too_few: int, model: Mixture | None = None) ->
         suspects, _extremes(data, centre, suspects), strict=True
     ):
         counts = data.table.row_weights(rows) if data.weights_are_counts else None
+        if (subjects := data.table.subjects) is not None:  # each person counts once
+            counts = np.isin(np.arange(len(rows)), np.unique(subjects[rows], return_index=True)[1])
         reach = CONSTANT_REACH * (family.resolution[column] or 1)
         rows = rows[: _count_wild(distances, counts, n_values, too_few, reach)]
         if model is not None and len(rows):

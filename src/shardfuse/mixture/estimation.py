@@ -41,11 +41,14 @@ def with_prior(statistics: Statistics) -> Statistics:
     )
 
 
-def has_mle(family: Product, statistics: Statistics) -> bool:
-    """Say whether there are enough complete rows for one component's MLE to exist."""
+def has_mle(family: Product, observed_share: Array, n_samples: float) -> bool:
+    """Say whether one component has enough complete rows for its MLE to exist.
+
+    `observed_share` is the share of the rows in which each column has a value.
+    """
     return all(
-        factor.has_mle(moments, statistics.effective_n)
-        for factor, moments, _ in family.blocks(statistics)
+        factor.has_mle(observed_share[at], n_samples)
+        for factor, at in zip(family.factors, family.positions, strict=True)
         if isinstance(factor, Shrinkable)
     )
 
@@ -57,8 +60,10 @@ def regularise(
 
     One component keeps its maximum-likelihood estimate if that exists and the user asked for one.
     """
-    if len(statistics) == 1 and not size_was_chosen and has_mle(family, statistics):
-        return statistics
+    if len(statistics) == 1 and not size_was_chosen:
+        share = family.observed(statistics)[0] / statistics.weight[0]
+        if has_mle(family, share, statistics.n_samples):
+            return statistics
     return statistics.with_blocks(
         factor.shrink(moments, statistics.effective_n)
         if isinstance(factor, Shrinkable)

@@ -40,7 +40,11 @@ def widen_unknown(moments: Moments) -> Moments:
     overall = moments.by_column().total()
     assert isinstance(overall, DiagonalMoments)
     variance = np.minimum(DIFFUSE**2 * np.minimum(overall.variance, 1e296), 1e300)
-    return _independent(moments, cells, overall.mean, variance)
+    diffuse = _independent(moments, cells, overall.mean, variance)
+    # Not quite unobserved, or `Family.estimate` would put the overall moments in their place.
+    return replace(
+        diffuse, observed=np.where(cells, 1e-90 * moments.weight[:, None], moments.observed)
+    )
 
 
 def observed_part(moments: Moments, cells: Array, filler: Moments) -> Moments:

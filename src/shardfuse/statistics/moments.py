@@ -100,6 +100,10 @@ class Moments:
         """Drop what relates one column to another, so that each merges by its observed weight."""
         return self
 
+    def widened(self, variance: Array) -> Self:
+        """Return the moments after adding independent noise of this variance to each feature."""
+        return self
+
     def to_arrays(self) -> dict[str, Array]:
         """Return the arrays that a model file stores, less the weights."""
         return {"mean": self.mean}
@@ -129,6 +133,9 @@ class DiagonalMoments(Moments):
     """The mean and variance of each column, over the rows in which it was observed."""
 
     variance: Array  # (K, n_columns)
+
+    def widened(self, variance: Array) -> Self:
+        return replace(self, variance=self.variance + variance)
 
     def to_arrays(self) -> dict[str, Array]:
         return {"mean": self.mean, "spread": self.variance}
@@ -171,6 +178,9 @@ class FullMoments(Moments):
 
     def by_column(self) -> DiagonalMoments:
         return DiagonalMoments(self.weight, self.observed, self.mean, self.variance)
+
+    def widened(self, variance: Array) -> Self:
+        return replace(self, covariance=self.covariance + np.diag(variance))
 
     def to_arrays(self) -> dict[str, Array]:
         lower = np.tril_indices(self.mean.shape[1])

@@ -146,10 +146,10 @@ class CorrelatedGaussian(Family, MomentMatching, ProfileLikelihood, Shrinkable):
         rows = noise @ (square_root(moments.covariance) @ white).mT
         return np.add(rows, moments.mean[:, None], out=rows), weights
 
-    def has_mle(self, moments: FullMoments, effective_n: Array) -> bool:
-        share = moments.total().observed_share[0]
-        complete_rows = effective_n.sum() * share[share > 0].prod()  # if missing independently
-        return bool(complete_rows > np.count_nonzero(share) + 1e-6)
+    def has_mle(self, observed_share: Array, n_samples: float) -> bool:
+        share = observed_share[observed_share > 0]
+        complete_rows = n_samples * share.prod()  # if columns go missing independently
+        return bool(complete_rows > len(share) + 1e-6)
 
 
 @dataclass(frozen=True)

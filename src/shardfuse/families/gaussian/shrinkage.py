@@ -25,7 +25,8 @@ def _pooled_basis(moments: FullMoments, effective_n: Array, noisy: bool) -> tupl
     values, axes = np.linalg.eigh((pooled * outer(inverse))[np.ix_(varying, varying)])
     vectors = np.eye(len(std))[:, varying] @ axes
     if noisy and len(varying) > 1:
-        values = _shrink_eigenvalues(values, SELECTION * (effective_n.sum() - len(effective_n)))
+        selection = SELECTION if len(effective_n) > 1 else 1
+        values = _shrink_eigenvalues(values, selection * (effective_n.sum() - len(effective_n)))
     real = values > 1e-13 * values.max(initial=1)
     vectors, roots = vectors[:, real], np.sqrt(values[real])
     return vectors / roots * inverse[:, None], vectors * roots * std[:, None]
@@ -71,6 +72,8 @@ def shrink_covariances(moments: FullMoments, effective_n: Array) -> FullMoments:
     if n_columns < 2 or not len(overfitted):
         return moments
     if len(effective_n) == 1:
+        if _is_uncorrelated(moments, effective_n[0]):
+            return replace(moments, covariance=np.diag(moments.variance[0])[None])
         _, outward = _pooled_basis(moments, effective_n, noisy=True)
         std = np.sqrt(np.maximum(moments.variance[0], 0))
         outward *= ratio(std, np.linalg.norm(outward, axis=1))[:, None]
@@ -85,6 +88,17 @@ def shrink_covariances(moments: FullMoments, effective_n: Array) -> FullMoments:
             change = (axes * (shrunk - values)) @ axes.T
             covariance[k] += (change + change.T) / 2
     return replace(moments, covariance=covariance)
+
+
+def _is_uncorrelated(moments: FullMoments, n_samples: float) -> bool:
+    """Say whether the squared correlations add up to no more than chance (Schott 2005).
+
+    Shrinking the eigenvalues would still leave some of their noise, which many columns add up.
+    """
+    std = np.sqrt(np.maximum(moments.variance[0], 0))
+    n_pairs = (n_columns := np.count_nonzero(std)) * (n_columns - 1) / 2
+    squares = (np.triu(ratio(moments.covariance[0], outer(std)), 1) ** 2).sum()
+    return bool(squares * (n_samples - 1) < min(n_pairs + 3 * np.sqrt(2 * n_pairs), 2 * n_pairs))
 
 
 def _shrink_eigenvalues(values: Array, degrees_of_freedom: float) -> Array:

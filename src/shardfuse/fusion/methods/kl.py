@@ -1,7 +1,5 @@
 """The KL average (Liu and Ihler 2014): the likeliest mixture for the inputs' rows."""
 
-import os
-
 import numpy as np
 
 from shardfuse.engine.e_step import e_step
@@ -16,7 +14,6 @@ from shardfuse.fusion.reducer import Reducer, chance_gain
 from shardfuse.fusion.sources import pool
 from shardfuse.fusion.task import Outcome, Task
 from shardfuse.mixture.mixture import Mixture
-from shardfuse.mixture.reduction import agglomerate
 from shardfuse.progress import report, watching
 from shardfuse.statistics.statistics import Statistics, stack
 
@@ -103,19 +100,5 @@ def _best_start(search: Search, starts: list[Statistics], margin: float) -> Run:
     for start in starts[1 : passes // 40 + 1]:
         best = better(search.improve(start, 10))
     for move in range(passes // 50):
-        mode = os.environ.get("SM", "new")
-        if mode == "old":
-            best = better(
-                search.merge(
-                    search.from_partition(search.split(best.mixture, max(1, size // 2)), 8),
-                    size,
-                    15,
-                )
-            )
-        elif mode == "new":
-            n_merges = max(1, size // (move + 3))
-            groups = agglomerate(
-                search.data.family, best.statistics, best.mixture.components - n_merges
-            )
-            best = better(split_merge(search, best, groups, 25))
+        best = better(split_merge(search, best.statistics, max(1, size // (move + 2)), size))
     return best
