@@ -179,6 +179,7 @@ def test_an_ambiguous_comma_is_settled_by_either_remedy(read, mark, value):
     [
         "id,a,b\n,m,kg\n",
         "id,a,b\n,%,%\n",
+        "id,a,b\n--,---,-\n",
         'id,a,b\nWho,How far?,"How heavy, roughly?"\n"{""k"":""A1""}",{},"{""k"":""B2""}"\n',
         '"LOG7","hut","4","v2.1","daily"\n"id","a","b"\n"","m","kg"\n"","Avg","Max"\n',
     ],
@@ -194,6 +195,17 @@ def test_what_is_no_caption(read):
     assert len(read("id,a\np,?\nq,NA\nr,1\n", exclude=("id",))) == 3
     with pytest.raises(ShardfuseError, match="line 2"):
         read("a,b\n" + "m,kg\n" * 4 + "1,2\n3,4\n" * 3)
+
+
+def test_a_header_of_punctuation_and_a_title_taken_for_a_header(read):
+    assert read("%\n1\n2\n").columns == ("%",)
+    with pytest.warns(ShardfuseWarning, match="--skip-rows"):
+        read("Rain report\na b\n1 2\n")
+    assert read("Rain report\na b\n1 2\n", {"skip_rows": 1}).columns == ("a", "b")
+
+
+def test_addresses_do_not_make_the_point_a_separator(read):
+    assert read("host,ms\n10.100.200.100,1.234\n", exclude=("host",)).rows() == 1.234
 
 
 def test_spaces_and_tabs_together(read):

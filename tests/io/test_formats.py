@@ -76,6 +76,14 @@ def test_durations_are_seconds(file, unit):
         assert_array_equal(read_table(source).rows()[:, 0], [90, NAN])
 
 
+def test_durations_in_minutes():
+    assert read_table(np.array([2], "m8[m]")).rows().tolist() == [[120]]
+
+
+def test_a_column_may_have_the_name_of_a_method():
+    assert read_table(pd.DataFrame({"compute": [1], "collect_schema": [2]})).rows().size == 2
+
+
 def test_decimals_are_as_exact_as_text(file):
     texts = ["15", "0.3", "123456.789", "0.000000007"]
     path = file({"d": pa.array(map(Decimal, texts), pa.decimal128(38, 9))})

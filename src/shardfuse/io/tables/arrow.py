@@ -103,6 +103,8 @@ def from_values(values: Any) -> Any:
     """A NumPy array or a pandas series as an Arrow array, with NaN as null."""
     if isinstance(values, np.ndarray) and not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
+    if isinstance(values, np.ndarray) and values.dtype in ("m8[m]", "m8[h]", "m8[D]", "m8[W]"):
+        values = values.astype("m8[s]")  # Arrow's coarsest unit
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):  # Arrow has no columns of mixed types

@@ -58,10 +58,8 @@ def _delimiter(lines: list[str], options: ReadOptions) -> str:
         marks = [mark for mark in marks if mark != ","]
     mark = next((mark for mark in marks if mark in first), NO_DELIMITER)
     if mark == "\t" and len({len(line.split()) for line in (first, *below)}) == 1:
-        cells = (
-            cell.split() for cell in (below or [first])[-1].split("\t") if not looks_numeric(cell)
-        )
-        if any(len(words) > 1 and all(map(looks_numeric, words)) for words in cells):
+        cells = [cell for cell in (first, *below)[-1].split("\t") if not looks_numeric(cell)]
+        if any(len(row) > 1 and all(map(looks_numeric, row)) for row in map(str.split, cells)):
             return " "  # spaces separate the numbers, and the tab is only more white space
     return mark
 
@@ -92,7 +90,7 @@ def _padded(row: list[str], header: list[str]) -> bool:
 
 
 def _captions(rows: list[list[str]], na_values: tuple[str, ...]) -> int:
-    """Count the first rows that hold no number, and have text where numbers follow."""
+    """Count the first rows that hold no number, and are a rule or have text above numbers."""
     first = next((i for i, row in enumerate(rows) if _has_number(row)), 0)
     if not 0 < first <= MOST_CAPTIONS:
         return 0
@@ -101,7 +99,10 @@ def _captions(rows: list[list[str]], na_values: tuple[str, ...]) -> int:
     for count in range(first, 0, -1):
         row = rows[count - 1]
         cells = compress(row, numeric) if len(row) == len(rows[first]) else row
-        if any(cell == "%" or not (is_missing(cell) or cell in na_values) for cell in cells):
+        ruled = re.fullmatch(r"[-=:+]*(--|==)[-=:+]*", "".join(row))
+        if ruled or any(
+            cell == "%" or not (is_missing(cell) or cell in na_values) for cell in cells
+        ):
             return count
     return 0
 
@@ -137,7 +138,7 @@ def _is_header(name: str, lines: list[str], rows: list[list[str]]) -> bool:
                 f"{'a header' if header else 'data'}; settle this with --header or --no-header"
             )
         return header
-    if _has_number(first) or all(map(is_missing, first)):
+    if _has_number(first) or set(first) <= MISSING:
         return False
     pairs = list(zip(first, columns, strict=False))
     over_numbers = [cell for cell, column in pairs if any(map(looks_numeric, column))]
@@ -155,6 +156,8 @@ def _decimal(rows: list[list[str]], delimiter: str) -> str | None:
             marks = ["." if "," in cell else ","]
         elif len(marks) == 2:
             marks = [","] if delimiter == ";" and "," in cell else []
+        elif "," not in cell and delimiter != ";":
+            marks = [mark for mark in marks if mark == "."]  # 10.100.200.100 may be an address
         votes.update(marks)
     return max(".,", key=votes.__getitem__) if votes else None
 
@@ -185,8 +188,10 @@ def find_dialect(name: str, lines: list[str], options: ReadOptions) -> Dialect:
     if names is not None:
         names = [unescape(cell) for cell in names]
         if count := _captions(rows, options.na_values):
-            what = f"{count} row(s) under the header as units or captions"
-            warn(f"{name}: skipped {what}, from {shown(lines[start].strip())}")
+            warn(
+                f"{name}: skipped {count} row(s) under the header as units or captions, from "
+                f"{shown(lines[start].strip())}; use --skip-rows if the true header is among them"
+            )
             rows, start = rows[count:], start + count
         if rows and all(len(row) == len(names) + 1 for row in rows):
             if not any(row[-1] for row in rows):

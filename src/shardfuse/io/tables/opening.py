@@ -63,10 +63,10 @@ def _open_path(path: str, options: ReadOptions, stack: ExitStack) -> Source:
         start = file.read(8)
         seekable = file.seekable() and file.tell() == len(start) and path != "-"
         if (kind := _format(start)) in ("gz", "bz2", "xz", "zst"):
-            file = stack.enter_context(_decompressed(_Joined(_pieces(start, file)), kind))
+            file = stack.enter_context(_decompressed(_Joined(_pieces(name, start, file)), kind))
             start, seekable = file.read(8), False
             kind = _format(start)
-    pieces = _read_errors_in(name, _pieces(start, file))
+    pieces = _pieces(name, start, file)
     if kind in _REFUSED:
         raise ShardfuseError(f"{name}: {_REFUSED[kind]}")
     if kind not in ("npy", "parquet", "json"):
@@ -84,9 +84,10 @@ def _open_path(path: str, options: ReadOptions, stack: ExitStack) -> Source:
     return (json_source if kind == "json" else parquet_source)(name, file)
 
 
-def _pieces(start: bytes, file: IO[bytes]) -> Iterator[bytes]:
-    yield start + file.read(PIECE_BYTES)
-    yield from iter(partial(file.read, PIECE_BYTES), b"")
+def _pieces(name: str, start: bytes, file: IO[bytes]) -> Iterator[bytes]:
+    with _read_errors(name):
+        yield start + file.read(PIECE_BYTES)
+        yield from iter(partial(file.read, PIECE_BYTES), b"")
 
 
 def _decompressed(file: Any, kind: Any) -> Any:
@@ -116,16 +117,11 @@ def _xz_streams(file: IO[bytes]) -> Iterator[bytes]:
                 data = stream.unused_data
 
 
-def _read_errors_in(name: str, pieces: Iterator[bytes]) -> Iterator[bytes]:
-    with _read_errors(name):
-        yield from pieces
-
-
 @contextmanager
 def _read_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except MemoryError:
+    except (MemoryError, ShardfuseError):
         raise
     except Exception as error:  # each decompressor has error types of its own
         if reason := getattr(error, "strerror", None):

@@ -104,7 +104,7 @@ def _blank(records: Records, delimiter: str) -> Array:
 
 
 def read_records(
-    name: str, pieces: Iterable[bytes], delimiter: str, line: int, hollow_rows: bool
+    name: str, pieces: Iterable[bytes], delimiter: str, line: int, keep_empty_rows: bool
 ) -> Iterator[Records]:
     """Yield runs of rows, leaving out blank lines. In one column, those before a value stay."""
     rest, last_row, empty, first_empty = b"", b"", 0, 0
@@ -124,7 +124,7 @@ def read_records(
             skipped = records.pick(blank)
             if delimiter != " " and delimiter.encode() in skipped.data:
                 has_cells = np.array([delimiter.encode() in row for row in skipped.rows()])
-                if hollow_rows:
+                if keep_empty_rows:
                     blank[blank] = ~has_cells
                 else:
                     lines = skipped.lines[has_cells]
@@ -149,10 +149,12 @@ def read_records(
 
 def without_padding(data: bytes, delimiter: str) -> bytes:
     """Remove the spaces that Arrow would misread: before a quote, or in a run between cells."""
-    if delimiter != " ":
-        padded = rb'(?<![^%b\n]) *+("(?:[^"]++|"")*+")' % re.escape(delimiter.encode())
-        return re.sub(padded, rb"\1", data) if b'"' in data and b' "' in data else data
     codes = np.frombuffer(data, np.uint8)
+    if delimiter != " ":
+        if b'"' in data and b" " in data and (codes[:-1][codes[1:] == _QUOTE] == ord(" ")).any():
+            padded = rb'(?<![^%b\n]) *+("(?:[^"]++|"")*+")' % re.escape(delimiter.encode())
+            return re.sub(padded, rb"\1", data)
+        return data
     low = codes <= ord(" ")
     if not (low[0] or b"\t" in data or (low[1:] & low[:-1]).any()):
         return data

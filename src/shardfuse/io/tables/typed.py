@@ -107,9 +107,8 @@ def json_source(name: str, file: IO[bytes]) -> Source:
     schema = pa.schema([])
     for table in tables():
         # Arrow takes some strings for timestamps, which would change their spelling.
-        fields = [
-            f.with_type(pa.string()) if f.type == pa.timestamp("s") else f for f in table.schema
-        ]
+        dates = pa.timestamp("s")
+        fields = [f.with_type(pa.string()) if f.type == dates else f for f in table.schema]
         with arrow_errors(name, "each key must keep one type"):
             schema = pa.unify_schemas([schema, pa.schema(fields)], promote_options="permissive")
         check_width(name, len(schema))
@@ -126,8 +125,10 @@ def json_source(name: str, file: IO[bytes]) -> Source:
 def frame_source(frame: Any) -> Source:
     """Open a frame or series of any library that is like pandas, or has Arrow's C interface."""
     name, named, mixed = "the data frame", True, {}
-    if hasattr(frame, "compute") or hasattr(frame, "collect_schema"):  # Dask and polars
-        frame = frame.compute() if hasattr(frame, "compute") else frame.lazy().collect()
+    if hasattr(type(frame), "compute"):  # Dask; on a frame itself, any name may be a column's
+        frame = frame.compute()
+    elif hasattr(type(frame), "collect_schema"):  # polars
+        frame = frame.lazy().collect()
     if hasattr(frame, "to_frame") and len(frame.shape) == 1:
         frame, named = frame.to_frame(), frame.name not in (None, "")
     if hasattr(frame, "iloc"):  # its own export refuses mixed columns and repeated names
@@ -141,18 +142,14 @@ def frame_source(frame: Any) -> Source:
         table = pa.Table.from_arrays(arrays, names=list(map(str, frame.columns)))
         named = list(frame.columns) != list(range(len(arrays)))
     else:
+        if hasattr(frame, "collect_schema") and "Int128" in str(frame.schema):
+            import polars as pl
+
+            frame = frame.cast(dict.fromkeys((pl.Int128, pl.UInt128), pl.Decimal(38, 0)))
+        if isinstance(frame, pa.Array | pa.ChunkedArray):
+            frame, named = {"0": frame}, False
         with arrow_errors(name, "cast its columns to types that Arrow has"):
-            table, named = _exported(frame, named)
+            table = pa.table(frame)
     source = ArrowSource(name, table.schema, lambda rows, _: table.to_batches(rows), named=named)
     source.samples = mixed
     return source
-
-
-def _exported(frame: Any, named: bool) -> tuple[Any, bool]:
-    if hasattr(frame, "collect_schema") and "Int128" in str(frame.schema):  # Arrow has no such type
-        import polars as pl
-
-        frame = frame.cast(dict.fromkeys((pl.Int128, pl.UInt128), pl.Decimal(38, 0)))
-    if isinstance(frame, pa.Array | pa.ChunkedArray):
-        return pa.table([frame], ["0"]), False
-    return pa.table(frame), named
