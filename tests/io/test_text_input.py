@@ -153,6 +153,12 @@ def test_what_is_left_out_is_named(read):
         assert len(read("0,1\n1.0,2.5\n")) == 1
 
 
+def test_identifiers_are_left_out_unless_asked_for(read):
+    with pytest.warns(ShardfuseWarning, match="identifiers: 'userId'"):
+        assert read("userId,x\n7,1.5\n").columns == ("x",)
+    assert read("userId,x\n7,1.5\n", numeric=("userid",)).columns == ("userId", "x")
+
+
 def test_labels_weights_and_kept_text(read):
     table = read(
         "g,w,x\nzero,0,1\n EU ,1,1.50\n1.0,2,2\n,1,3\n1,1,4\n12345678901234567891,1,5\n",
@@ -188,7 +194,7 @@ def test_late_faults(read, monkeypatch):
 
 def test_too_many_labels(read):
     with pytest.raises(ShardfuseError, match="limit"):
-        read("id\n" + "".join(f"u{i}\n" for i in range(MAX_CATEGORIES + 1)), rest_labelled=True)
+        read("town\n" + "".join(f"u{i}\n" for i in range(MAX_CATEGORIES + 1)), rest_labelled=True)
 
 
 @pytest.mark.parametrize("piece", [7, 100, 2**20])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from shardfuse.errors import ShardfuseError, UsageError, warn
 from shardfuse.io.tables.cells import listed, mostly_numbers, shown
 from shardfuse.io.tables.source import Source
+from shardfuse.privacy.identifiers import is_identifier, warn_of_identifiers
 from shardfuse.table import Selection, column_key
 
 
@@ -74,14 +75,7 @@ def choose(source: Source, selection: Selection, na_values: tuple[str, ...]) -> 
         if len(set(map(column_key, wanted))) < len(wanted):
             raise UsageError(f"--columns names a column twice: {listed(wanted)}")
     else:
-        asked = numeric | labelled
-        wanted = []
-        for i, name in enumerate(source.names):
-            if i not in barred and (i in asked or i not in source.bookkeeping):
-                usable = i in asked or selection.rest_labelled or i in source.numeric
-                if not usable and i in source.samples:
-                    usable = mostly_numbers(source.samples[i], na_values)
-                (wanted if usable else text).append(name)
+        wanted, text = _by_content(source, barred, numeric | labelled, selection, na_values)
     if not wanted:
         check = "check --delimiter and --skip-rows" if source.unit == "line" else "use --columns"
         raise ShardfuseError(
@@ -98,6 +92,30 @@ def choose(source: Source, selection: Selection, na_values: tuple[str, ...]) -> 
         )
     labelled = set(features) - numeric if selection.rest_labelled else labelled & set(features)
     return Choice(tuple(wanted), features, labelled, weight, keep)
+
+
+def _by_content(
+    source: Source,
+    barred: set[int | None],
+    asked: set[int],
+    selection: Selection,
+    na_values: tuple[str, ...],
+) -> tuple[list[str], list[str]]:
+    """Return the names of the columns to model, and of those left out because they hold text."""
+    wanted, text, identifiers = [], [], []
+    for i, name in enumerate(source.names):
+        if i in barred or (i in source.bookkeeping and i not in asked):
+            continue
+        usable = i in asked or selection.rest_labelled or i in source.numeric
+        if not (usable or (i in source.samples and mostly_numbers(source.samples[i], na_values))):
+            text.append(name)
+        elif i not in asked and is_identifier(name) and len(source.names) > 1:
+            identifiers.append(name)
+        else:
+            wanted.append(name)
+    if identifiers:
+        warn_of_identifiers(source.name, identifiers)
+    return wanted, text
 
 
 def _match_unnamed(

@@ -14,7 +14,8 @@ from shardfuse.io.tables.converting import Converter, Places
 from shardfuse.io.tables.opening import open_source
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.io.tables.spool import Spool
-from shardfuse.table import Selection, Table, label_codes
+from shardfuse.mixture.labels import recode
+from shardfuse.table import Selection, Table
 
 LONG_BLOCK = 2**18  # rows, which are not worth copying together with others
 
@@ -66,8 +67,7 @@ def read_tables(
         rows = np.array(block.rows())
         for name, labels in block.labels.items():
             known, at = codes.setdefault(name, {}), block.columns.index(name)
-            lasting = np.array([*(known.setdefault(label, len(known)) for label in labels), np.nan])
-            rows[:, at] = lasting[label_codes(rows[:, at])]
+            rows[:, at] = recode(rows[:, at], [known.setdefault(x, len(known)) for x in labels])
         return replace(block, source=rows, view=None, weights=block.row_weights())
 
     sources = list(sources)
