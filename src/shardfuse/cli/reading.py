@@ -27,10 +27,9 @@ def reading_options(
         list[str] | None,
         Option("--na-values", metavar="A,B", help="More spellings of a missing value."),
     ] = None,
-    sentinels: Annotated[
-        bool,
-        Option(" /--no-sentinels", help="Read -999 and the like as numbers.", show_default=False),
-    ] = True,
+    no_sentinels: Annotated[
+        bool, Option("--no-sentinels", help="Read -999 and the like as numbers.")
+    ] = False,
 ) -> ReadOptions:
     spellings = tuple(value for values in na_values or () for value in values.split(","))
-    return ReadOptions(delimiter, decimal, encoding, skip_rows, header, spellings, sentinels)
+    return ReadOptions(delimiter, decimal, encoding, skip_rows, header, spellings, not no_sentinels)
