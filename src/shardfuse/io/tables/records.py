@@ -63,12 +63,18 @@ def to_utf8(name: str, pieces: Iterator[bytes], encoding: str) -> Iterator[bytes
         raise ShardfuseError(f"{name} is not {encoding} text throughout; set --encoding") from error
 
 
+def _odd_quotes(codes: Array, ends: Array) -> bool:
+    """Whether any line holds an odd number of quotes."""
+    quotes = (codes[: ends.max(initial=0)] == _QUOTE).view(np.uint8)
+    return len(ends) > 0 and bool(np.bitwise_xor.reduceat(quotes, np.append(0, ends[:-1])).any())
+
+
 def whole_records(data: bytes, delimiters: str, line: int) -> Records:
     """The rows that `data` holds in full. A newline inside quotes does not end one."""
     codes = np.frombuffer(data, np.uint8)
     ends = np.flatnonzero(codes == _NEWLINE) + 1
     closing = np.arange(len(ends))
-    if b'"' in data and (np.searchsorted(np.flatnonzero(codes == _QUOTE), ends) & 1).any():
+    if b'"' in data and _odd_quotes(codes, ends):
         edge = re.escape(delimiters.encode()) + rb"\r\n"
         outside = np.ones(len(ends), bool)
         quoted = rb'(?<![^%b]) *+"(?:[^"]++|"")*+("(?= *[%b]))?' % (edge, edge)
