@@ -20,23 +20,28 @@ CLIPPED = 0.02  # of the rows; a few wild ones, which a mixture leaves out, must
 LOCAL_OPTIMUM = 0.5  # nats per row by which two good searches may differ on a table with many ties
 
 
-def score(model: shardfuse.Model, rows: Array, weights: Array | None = None) -> float:
-    logliks = model.logpdf(rows)
-    least = np.quantile(logliks, CLIPPED, method="higher")
-    return float(np.average(np.maximum(logliks, least), weights=weights))
+def score(model: shardfuse.Model, table: Array, weighted: bool, clipped: float = CLIPPED) -> float:
+    logliks = model.logpdf(table)
+    least = np.quantile(logliks, clipped, method="higher")
+    return float(np.average(np.maximum(logliks, least), weights=table[:, -1] if weighted else None))
 
 
 def violations(shards: list[Array], weighted: bool = False, **settings: object) -> Iterator[str]:
     """Yield a line for each property that fails. With `weighted`, the last column is the weight."""
     everything = np.vstack(shards)
-    rows, weights = (everything[:, :-1], everything[:, -1]) if weighted else (everything, None)
-    reading = {"weight_column": rows.shape[1]} if weighted else {}
+    reading = {"weight_column": everything.shape[1] - 1} if weighted else {}
 
     def fit(table: Array, **more: object) -> shardfuse.Model:
         return shardfuse.fit(table, **{**settings, **reading, **more})
 
     def overall(model: shardfuse.Model) -> float:
-        return score(model, rows, weights)
+        return score(model, everything, weighted)
+
+    def lead_over_flat(model: shardfuse.Model) -> float:
+        """Compare on the columns that the shard had, since each further one costs likelihood."""
+        common = everything.copy()
+        common[:, np.flatnonzero(model.unseen())] = np.nan
+        return score(model, common, weighted) - score(flat, common, weighted)
 
     with warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
         warnings.simplefilter("ignore", shardfuse.ShardfuseWarning)
@@ -49,10 +54,12 @@ def violations(shards: list[Array], weighted: bool = False, **settings: object) 
         named = {"flat": flat, "chain": chain, "refined": refined} | dict(enumerate(models))
         for name, model in named.items():
             model.save(path := Path(folder, f"{name}.json"))
-            yield from (f"{name}: {fault}" for fault in _absurdities(shardfuse.load(path), rows))
+            yield from (
+                f"{name}: {fault}" for fault in _absurdities(shardfuse.load(path), everything)
+            )
 
         first = shards[0]
-        own = first[:, : rows.shape[1]], first[:, -1] if weighted else None
+        own = first, weighted
         shuffled = fit(np.random.default_rng(0).permutation(first))
         if (change := abs(score(shuffled, *own) - score(models[0], *own))) > 1e-6:
             yield f"row order changes the score by {change:.3g}"
@@ -61,12 +68,14 @@ def violations(shards: list[Array], weighted: bool = False, **settings: object) 
         chance = many.family.free_parameters(many.components) / len(first)
         if (loss := score(few, *own) - score(many, *own)) > LOCAL_OPTIMUM + chance:
             yield f"4 components fit {loss:.3g} worse than 2"
-        if (loss := np.median(list(map(overall, models))) - overall(flat)) > LOCAL_OPTIMUM:
+        if (loss := np.median(list(map(lead_over_flat, models)))) > LOCAL_OPTIMUM:
             yield f"the combined model is {loss:.3g} below a typical shard's"
         if (loss := overall(flat) - overall(chain)) > 2 * LOCAL_OPTIMUM:
             yield f"the chain of updates is {loss:.3g} below the flat combination"
-        before, after = (np.average(m.logpdf(rows), weights=weights) for m in (flat, refined))
-        if after < before - 1e-6 and overall(refined) < overall(flat) - 1e-6:
+        before, after = (score(m, everything, weighted, 0) for m in (flat, refined))
+        # Suppressing what rests on too few rows may cost likelihood; nothing else may.
+        suppressed = refined.components < flat.components or refined.unknown().any()
+        if not suppressed and after < before - 1e-6 and overall(refined) < overall(flat) - 1e-6:
             yield f"refine lowers the likelihood by {before - after:.3g}"
 
 
@@ -76,7 +85,7 @@ def _absurdities(model: shardfuse.Model, rows: Array) -> Iterator[str]:
     span = np.nan_to_num(np.fmax.reduce(rows) - np.fmin.reduce(rows))
     for component in shardfuse.describe(model)["components"]:
         spread = np.array(list(component["spread"].values()), dtype=float)
-        if (too_wide := spread > 3 * span + 1e-3).any():
+        if (too_wide := spread > 3 * span[: len(spread)] + 1e-3).any():
             yield f"a standard deviation of {spread[too_wide].max():.3g} exceeds its column's range"
             return
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from shardfuse.engine.dataset import Dataset
-from shardfuse.engine.e_step import e_step, mean_loglik
+from shardfuse.engine.e_step import e_step, mean_loglik, summarise
 from shardfuse.engine.em import Run
 from shardfuse.errors import ShardfuseError, warn
 from shardfuse.fitting.budgets import MAX_ITER
 from shardfuse.fitting.fit import Fit
 from shardfuse.fitting.split_merge import MAYBE_REDUNDANT, redundant_groups
+from shardfuse.mixture.checks import moved_columns
 from shardfuse.mixture.estimation import estimate, heaviest_first, regularise, storable
 from shardfuse.mixture.fitted import Fitted, Record
 from shardfuse.mixture.mixture import Mixture
@@ -34,15 +35,17 @@ def finish(fit: Fit) -> Fitted:
     else:
         mixture = estimate(family, statistics)
     loglik = _training_loglik(data, mixture, statistics)
-    if options.init is None and options.max_iter is None and len(statistics) > 1:
-        # Any mixture could copy one component, so a lower score means that the fit broke down.
-        total = storable(family, statistics.total())
+    searched = len(statistics) > 1 or data.has_missing.any()  # else there is a closed form
+    if searched and options.init is None and options.max_iter is None:
+        # One component needs no search, so it shows what any sound fit must match.
+        total = storable(family, summarise(data) if data.has_missing.any() else statistics.total())
         single = estimate(family, regularise(family, total, size_was_chosen=True))
         margin = MARGIN + family.free_parameters(len(statistics)) / data.n_samples
-        if not loglik > (baseline := _training_loglik(data, single, total, rough=True)) - margin:
+        baseline = _training_loglik(data, single, total, rough=True)
+        if not loglik > baseline - margin or moved_columns(family, total, statistics).any():
             warn(
-                f"{data.table.name}: {len(statistics)} components scored {loglik:.6g} and one "
-                f"scores {baseline:.6g}, so the model has one; look for absurd values"
+                f"{data.table.name}: EM broke down, so the model is one plain component; look for "
+                "absurd values, and for columns that are nearly empty"
             )
             statistics, mixture, loglik = total, single, _training_loglik(data, single, total)
     if not np.isfinite(loglik):

@@ -15,8 +15,9 @@ from shardfuse.fitting.preparation import prepare, without_wild_rows
 from shardfuse.fitting.search import Search, m_step_with_prior, tolerance
 from shardfuse.fitting.subsample import large_sample
 from shardfuse.limits import MAX_COMPONENTS, MAX_PARAMETERS
-from shardfuse.mixture.estimation import has_mle, regularise
+from shardfuse.mixture.estimation import has_mle
 from shardfuse.mixture.mixture import Mixture, Size
+from shardfuse.statistics.missing import with_correlations_shrunk
 from shardfuse.statistics.moments import FullMoments
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Table
@@ -92,16 +93,18 @@ def prepare_fit(table: Table, family: Product, options: FitOptions) -> Dataset:
 
 def fit_dataset(data: Dataset, options: FitOptions) -> Fit:
     """Find a start, unless the options give one, and run EM from it."""
-    asked, init, min_rows = options.asked, options.init, options.min_rows
+    size, init, min_rows = options.asked, options.init, options.min_rows
+    if size != "auto":
+        size = min(size, max(1, int(max(data.n_samples, len(data)) / max(min_rows, 1))))
     if init is not None:
         start = Start(replace(init, family=data.family))
-    elif asked == 1:
+    elif size == 1:
         start = Start(None)
     else:
-        start = find_start(data, asked, options.restarts, min_rows, options.seed)
+        start = find_start(data, size, options.restarts, min_rows, options.seed)
     run, schedule = _run_em(data, start.mixture, options)
-    if init is None and options.max_iter is None and asked != "auto":
-        run = _refilled(data, run, asked, options)
+    if init is None and options.max_iter is None and size != "auto":
+        run = _refilled(data, run, size, options)
     return Fit(data, options, run, schedule, start.fine)
 
 
@@ -143,7 +146,8 @@ def _run_em(data: Dataset, start: Mixture | None, options: FitOptions) -> tuple[
 
 
 def _regularised_m_step(family: Product, statistics: Statistics) -> Mixture:
-    return Mixture.estimate(family, regularise(family, statistics, size_was_chosen=True))
+    blocks = (with_correlations_shrunk(m, statistics.effective_n) for m in statistics.blocks)
+    return m_step_with_prior(family, statistics.with_blocks(blocks))
 
 
 def _refilled(data: Dataset, run: Run, size: int, options: FitOptions) -> Run:

@@ -109,8 +109,11 @@ class Search:
 
     def refill(self, run: Run, n_components: int) -> Run:
         """Replace components that became too small, by splitting others if their rows allow it."""
-        for _ in range(2):
-            if (lost := n_components - run.mixture.components) > 0:
-                grown = self.from_partition(self.split(run.mixture, lost), 2 * START_ITER)
-                run = grown if grown.mixture.components > run.mixture.components else run
+        extra, failures = n_components - run.mixture.components, 0
+        while extra > 0 and failures < 2:
+            grown = self.from_partition(self.split(run.mixture, extra), 2 * START_ITER)
+            if grown.mixture.components > run.mixture.components:
+                run, extra = grown, min(extra, n_components - grown.mixture.components)
+            else:  # so many cuts may leave every part too small
+                extra, failures = (extra + 1) // 2, failures + (extra == 1)
         return run

@@ -16,10 +16,13 @@ from shardfuse.table import Array
 
 # A wild value lies this many times as far from the median as any ordinary one. The two largest of
 # a sample from a tail as heavy as Student's t with 2 degrees of freedom differ so once in 25.
-GAP = 5
+MIN_GAP = 5
+# Times their share of the rows. The larger that is, the more it would cost to leave out values
+# that are real and so recur: one row of 50 must lie 20 times as far out.
+GAP_PER_SHARE = 1000
 MAX_SHARE = 0.1  # of a column's values; more are a part of its distribution
 MAX_WILD = 64  # in one column
-CONSTANT_REACH = 200  # units of resolution that count as ordinary where all other values are equal
+CONSTANT_REACH = 1e4  # resolutions that are ordinary in a nearly constant column, such as claims
 COVERED = 10  # standard deviations from a component's centre within which it accounts for a value
 
 
@@ -38,7 +41,7 @@ def find_wild_rows(data: Dataset, too_few: int, model: Mixture | None = None) ->
     bulk = (
         (np.isfinite(ordered).sum(1, keepdims=True) * (1 - 2 * MAX_SHARE) - 2).clip(0).astype(int)
     )
-    fence = GAP * np.nan_to_num(np.take_along_axis(ordered, bulk, axis=1)[:, 0])
+    fence = MIN_GAP * np.nan_to_num(np.take_along_axis(ordered, bulk, axis=1)[:, 0])
 
     def farthest(span: slice) -> Array:
         return np.fmax.reduce(np.abs(_coordinates(family, data.table.rows(span)) - centre), axis=1)
@@ -94,10 +97,12 @@ def _count_wild(
     distances: Array, counts: Array | None, n_values: int, too_few: int, constant_reach: float
 ) -> int:
     """Walk inwards over the gaps in these falling distances, until enough rows lie beyond one."""
-    ordinary = np.where(distances[1:] > 0, distances[1:], constant_reach)
+    nearly_constant = np.count_nonzero(distances) < min(len(distances), n_values / 2)
+    ordinary = np.maximum(distances[1:], constant_reach * nearly_constant)
+    gap = np.maximum(MIN_GAP, GAP_PER_SHARE * np.arange(1, len(distances)) / max(n_values, 1))
     beyond = np.cumsum([0, *(np.ones(len(distances)) if counts is None else counts)])
     n_wild = 0
-    for end in np.flatnonzero(distances[:-1] > GAP * ordinary) + 1:
+    for end in np.flatnonzero(distances[:-1] > gap * ordinary) + 1:
         if beyond[end] - beyond[n_wild] >= too_few or end > max(MAX_SHARE * n_values, 2):
             break
         n_wild = int(end)

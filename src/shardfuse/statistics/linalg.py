@@ -18,6 +18,12 @@ def outer(vectors: Array) -> Array:
     return vectors[..., :, None] * vectors[..., None, :]
 
 
+def correlations(covariance: Array) -> Array:
+    """Return the correlation matrices, with zeros for a column that does not vary."""
+    scale = outer(np.sqrt(np.maximum(diagonal(covariance), 0)))
+    return np.clip(covariance, -scale, scale) / np.where(scale > 0, scale, 1)
+
+
 def variance_floor(mean: Array, variance: Array, resolution: Array) -> Array:
     """Return the least variance that a column may have: that of rounding to its resolution."""
     rounding = np.maximum(resolution, np.finfo(np.float64).eps * np.abs(mean) * (resolution > 0))

@@ -6,7 +6,7 @@ import numpy as np
 
 from shardfuse.statistics.groups import ratio
 from shardfuse.statistics.imputation import blend_with_total
-from shardfuse.statistics.linalg import diagonal, outer, variance_floor
+from shardfuse.statistics.linalg import correlations, diagonal, outer, variance_floor
 from shardfuse.statistics.moments import DiagonalMoments, FullMoments, Moments
 from shardfuse.table import Array
 
@@ -90,12 +90,31 @@ def with_ridge_prior(moments: Moments, effective_n: Array) -> Moments:
         return moments
     n_predictors, share = moments.mean.shape[1] - 1, moments.observed_share
     shortage = np.maximum(n_predictors - share * effective_n[:, None] / WELL_OBSERVED, 0)
-    pseudo_rows = shortage * (1 - share) / 2
+    pseudo_rows = shortage * (1 - share)
     if pseudo_rows.max() < 1e-6:
         return moments
-    covariance = moments.covariance * outer(
-        np.sqrt(ratio(effective_n[:, None], effective_n[:, None] + pseudo_rows))
+    return _attenuated(moments, ratio(effective_n[:, None], effective_n[:, None] + pseudo_rows))
+
+
+def with_correlations_shrunk(moments: Moments, effective_n: Array) -> Moments:
+    """Shrink all correlations by the share of their squares that is due to chance.
+
+    This linear shrinkage (Schafer and Strimmer 2005) is stable inside EM. Shrinking eigenvalues
+    is not: the values that it imputes can spread further in every step.
+    """
+    if not isinstance(moments, FullMoments):
+        return moments
+    squares = np.triu(correlations(moments.covariance) ** 2, 1)
+    chance = np.triu(outer(moments.variance > 0) * (1 - squares) ** 2, 1).sum((1, 2)) / np.maximum(
+        effective_n, 1
     )
+    kept = 1 - np.clip(chance / (squares.sum((1, 2)) + 1e-30), 0, 1)
+    return _attenuated(moments, kept[:, None])
+
+
+def _attenuated(moments: FullMoments, kept: Array) -> FullMoments:
+    """Multiply each correlation by the geometric mean of its two columns' `kept`."""
+    covariance = moments.covariance * outer(np.sqrt(kept))
     diagonal(covariance)[...] = moments.variance
     return replace(moments, covariance=covariance)
 

@@ -5,7 +5,7 @@ import numpy as np
 from shardfuse.table import Array
 
 MIN_SUPPORT = 5  # pairs of rows that must lie a distance apart before it is taken for a grid's
-MAX_DIGITS = 7  # significant digits of a fraction; a value with more was computed, not typed
+MAX_DIGITS = 7  # significant ones; a value with more was computed, or stored in single precision
 
 
 def resolution_of(ordered: Array, min_support: int = MIN_SUPPORT) -> float:
@@ -20,7 +20,7 @@ def resolution_of(ordered: Array, min_support: int = MIN_SUPPORT) -> float:
     steps = np.diff(ordered)
     starts = np.flatnonzero(steps > 2e-15 * np.abs(ordered[1:]))  # the rest is rounding error
     if not len(starts):
-        return written_precision(ordered[:1])
+        return written_precision(ordered[0])
     steps, counts = steps[starts], np.diff(starts, prepend=-1, append=len(ordered) - 1)
     support = np.minimum(counts[1:], counts[:-1])
     # The lower decile comes first, so that a few values off the grid, such as imputed means,
@@ -30,24 +30,14 @@ def resolution_of(ordered: Array, min_support: int = MIN_SUPPORT) -> float:
         common = step == steps.min() or np.count_nonzero(alike) >= max(4, len(steps) / 10)
         if common and support[alike].sum() >= min_support:
             return float(step)
-    below = 10.0 ** np.floor(np.log10(steps.min() * (1 + 1e-6)))
-    return float(min(below, _decimal_unit(ordered[:: 1 + len(ordered) // 64]) or np.inf))
+    below = float(10.0 ** np.floor(np.log10(steps.min() * (1 + 1e-6))))
+    # A few stray values, perhaps wild ones, say nothing of a column that is otherwise constant.
+    nearly_constant = len(ordered) - counts.max() < min(min_support, counts.max())
+    return min(below, written_precision(ordered[len(ordered) // 2])) if nearly_constant else below
 
 
-def written_precision(values: Array) -> float:
-    """Return the unit of the last decimal needed to write these values: 1 for whole numbers."""
-    largest = float(np.abs(values).max())
-    return _decimal_unit(values) or float(10.0 ** (np.floor(np.log10(largest)) + 1 - MAX_DIGITS))
-
-
-def _decimal_unit(values: Array) -> float | None:
-    """Return the largest power of ten up to 1 that divides all values, if it takes few digits."""
-    if (values == np.rint(values)).all():
-        return 1.0
-    magnitude = max(int(np.floor(np.log10(np.abs(values).max()))), -150)
-    units = 10.0 ** np.arange(min(magnitude + 1, -1), magnitude - MAX_DIGITS, -1)
-    multiples = values / units[:, None]
-    # The tolerance admits a short decimal that was stored in single precision.
-    slack = np.minimum(1e-7 * np.abs(multiples), 1e-3)
-    divides = (np.abs(multiples - np.rint(multiples)) <= slack).all(1)
-    return float(units[divides.argmax()]) if divides.any() else None
+def written_precision(value: float) -> float:
+    """Return the unit of the last decimal needed to write this value: 1 for a whole number."""
+    digits, _, exponent = np.format_float_scientific(value, MAX_DIGITS - 1, trim="-").partition("e")
+    decimals = len(digits.partition(".")[2]) - int(exponent)
+    return 10.0 ** -min(decimals, 150) if decimals > 0 else 1.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from shardfuse.families.gaussian.kernels.whitening import WhiteningKernel
 from shardfuse.families.gaussian.shrinkage import shrink_covariances, smooth_covariances
 from shardfuse.families.kernel import Kernel, KernelSpec, Parameters, Precision
 from shardfuse.limits import MAX_FULL_COLUMNS
+from shardfuse.statistics.imputation import impute_moments
 from shardfuse.statistics.linalg import (
     LOG_2PI,
     diagonal,
@@ -212,5 +213,10 @@ class TiedGaussian(CorrelatedGaussian, OwnAverage):
 
 
 def _pooled(moments: FullMoments) -> FullMoments:
-    """Return one component that has the pooled within-component covariance."""
-    return replace(moments, mean=moments.mean[np.zeros(len(moments.mean), dtype=int)]).total()
+    """Return one component that has the pooled within-component covariance.
+
+    A component has no say on a column that it never observed.
+    """
+    centred = replace(moments, mean=moments.mean[np.zeros(len(moments.mean), dtype=int)])
+    known = (moments.observed > 0) | ~moments.observed.any(0)
+    return cast(FullMoments, impute_moments(centred, known.astype(float), n_samples=1e6).total())

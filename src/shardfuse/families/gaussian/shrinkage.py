@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from shardfuse.statistics.groups import ratio
-from shardfuse.statistics.linalg import outer
+from shardfuse.statistics.linalg import correlations, outer
 from shardfuse.statistics.moments import FullMoments
 from shardfuse.table import Array
 
@@ -95,9 +95,8 @@ def _is_uncorrelated(moments: FullMoments, n_samples: float) -> bool:
 
     Shrinking the eigenvalues would still leave some of their noise, which many columns add up.
     """
-    std = np.sqrt(np.maximum(moments.variance[0], 0))
-    n_pairs = (n_columns := np.count_nonzero(std)) * (n_columns - 1) / 2
-    squares = (np.triu(ratio(moments.covariance[0], outer(std)), 1) ** 2).sum()
+    n_pairs = (n_columns := np.count_nonzero(moments.variance > 0)) * (n_columns - 1) / 2
+    squares = (np.triu(correlations(moments.covariance[0]), 1) ** 2).sum()
     return bool(squares * (n_samples - 1) < min(n_pairs + 3 * np.sqrt(2 * n_pairs), 2 * n_pairs))
 
 

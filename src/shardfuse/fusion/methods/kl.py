@@ -14,9 +14,11 @@ from shardfuse.fusion.reducer import Reducer, chance_gain
 from shardfuse.fusion.sources import pool
 from shardfuse.fusion.task import Outcome, Task
 from shardfuse.mixture.mixture import Mixture
+from shardfuse.mixture.reduction import merge_small
 from shardfuse.progress import report, watching
 from shardfuse.statistics.statistics import Statistics, stack
 
+MIN_ROWS = 5
 MAX_MARGIN = 0.02  # nats per row that EM on the draws must gain, however few they are
 
 
@@ -75,13 +77,20 @@ def _mixture(
         draws = Draws.of(task, best.groups, count, rng)
     noise = chance_gain(family, size, len(draws.data))
     max_iter = affordable(budgets.DRAWS_WORK, work(draws.data, size), 6, 100)
-    run = em(draws.data, start, Schedule(max_iter, noise / 50, 2, exact_finish=True))
+    schedule = Schedule(max_iter, noise / 50, 2, exact_finish=True)
+    run = em(draws.data, start, schedule)
+    # A component of fewer rows than any shard's describes only the tails of the draws.
+    least = min(MIN_ROWS, *(model.finest_statistics().effective_n.min() for model in task.models))
+    while len(kept := merge_small(family, draws.real_statistics(run), least)[0]) < len(
+        run.statistics
+    ):
+        run = em(draws.data, Mixture.estimate(family, kept), schedule)
 
     # Where sampling gains no more than its own noise, the answer without noise is better.
     scores = [e_step(draws.data, Mixture.estimate(family, own), True).loglik for own in reductions]
     if not run.loglik > max(scores) + min(noise, MAX_MARGIN):
         return reductions[int(np.argmax(scores))]
-    return draws.real_statistics(run)
+    return kept
 
 
 def _best_start(search: Search, starts: list[Statistics], margin: float) -> Run:
