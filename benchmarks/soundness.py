@@ -17,12 +17,13 @@ from shardfuse.table import Array
 
 SPLITS = 300
 CLIPPED = 0.02  # of the rows; a few wild ones, which a mixture leaves out, must not decide a score
+WILD = -1e6  # a row that scores less was left out
 LOCAL_OPTIMUM = 0.5  # nats per row by which two good searches may differ on a table with many ties
 
 
-def score(model: shardfuse.Model, table: Array, weighted: bool, clipped: float = CLIPPED) -> float:
+def score(model: shardfuse.Model, table: Array, weighted: bool) -> float:
     logliks = model.logpdf(table)
-    least = np.quantile(logliks, clipped, method="higher")
+    least = np.quantile(logliks, CLIPPED, method="higher")
     return float(np.average(np.maximum(logliks, least), weights=table[:, -1] if weighted else None))
 
 
@@ -64,19 +65,25 @@ def violations(shards: list[Array], weighted: bool = False, **settings: object) 
         if (change := abs(score(shuffled, *own) - score(models[0], *own))) > 1e-6:
             yield f"row order changes the score by {change:.3g}"
         few, many = (fit(first, components=size) for size in (2, 4))
-        # Shrinkage gives back what the added parameters would have gained by chance.
-        chance = many.family.free_parameters(many.components) / len(first)
-        if (loss := score(few, *own) - score(many, *own)) > LOCAL_OPTIMUM + chance:
+        if (loss := score(few, *own) - score(many, *own)) > allowance(many):
             yield f"4 components fit {loss:.3g} worse than 2"
-        if (loss := np.median(list(map(lead_over_flat, models)))) > LOCAL_OPTIMUM:
+        if (loss := np.median(list(map(lead_over_flat, models)))) > allowance(flat):
             yield f"the combined model is {loss:.3g} below a typical shard's"
-        if (loss := overall(flat) - overall(chain)) > 2 * LOCAL_OPTIMUM:
+        if (loss := overall(flat) - overall(chain)) > allowance(flat):
             yield f"the chain of updates is {loss:.3g} below the flat combination"
-        before, after = (score(m, everything, weighted, 0) for m in (flat, refined))
         # Suppressing what rests on too few rows may cost likelihood; nothing else may.
-        suppressed = refined.components < flat.components or refined.unknown().any()
-        if not suppressed and after < before - 1e-6 and overall(refined) < overall(flat) - 1e-6:
-            yield f"refine lowers the likelihood by {before - after:.3g}"
+        if refined.components == flat.components and not (refined.unknown() > flat.unknown()).any():
+            gains = refined.logpdf(everything) - (before := flat.logpdf(everything))
+            weights = (before > WILD) * (everything[:, -1] if weighted else 1)
+            if (gain := np.average(gains, weights=weights)) < -1e-6:
+                yield f"refine lowers the likelihood by {-gain:.3g}"
+
+
+def allowance(model: shardfuse.Model) -> float:
+    """Return the nats per row that a local optimum, and regularisation, may cost this model."""
+    return (
+        LOCAL_OPTIMUM + model.family.free_parameters(model.components) / model.statistics.n_samples
+    )
 
 
 def _absurdities(model: shardfuse.Model, rows: Array) -> Iterator[str]:

@@ -46,6 +46,7 @@ class Run:
     iterations: int
     converged: bool
     slots: Array  # which of the start's components are left
+    source: Mixture | None = None  # whose E-step gave `statistics`, before any merging
 
     def rank(self) -> tuple[int, float]:
         """Order runs that aim at one size: first by the components kept, then by likelihood."""
@@ -102,7 +103,7 @@ def _iterate(step: EStep, start: Mixture, schedule: Schedule) -> Run:
         history.append(result.loglik)
         if len(kept) < len(slots):
             slots, streak, history = slots[kept], 0, []
-        earlier, accepted = accepted, statistics
+        earlier, accepted, source = accepted, statistics, trial
         strict = iterations < schedule.strict_iter
         converged = _has_converged(history, min(schedule.tol, ROUNDING) if strict else schedule.tol)
         streak += schedule.momentum and schedule.tol > 0
@@ -113,7 +114,7 @@ def _iterate(step: EStep, start: Mixture, schedule: Schedule) -> Run:
         trial = schedule.m_step(family, statistics)
     assert accepted is not None
     loglik = history[-1] if history else result.loglik
-    return Run(trial, accepted, loglik, iterations, converged, slots)
+    return Run(trial, accepted, loglik, iterations, converged, slots, source)
 
 
 def _has_converged(history: list[float], tol: float) -> bool:

@@ -1,17 +1,16 @@
-"""From EM's result to a model: order the components, regularise them, and check the score."""
+"""From EM's result to a model: order the components, regularise them, and score the result."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from shardfuse.engine.dataset import Dataset
-from shardfuse.engine.e_step import e_step, mean_loglik, summarise
+from shardfuse.engine.e_step import e_step, mean_loglik
 from shardfuse.engine.em import Run
 from shardfuse.errors import ShardfuseError, warn
 from shardfuse.fitting.budgets import MAX_ITER
 from shardfuse.fitting.fit import Fit
 from shardfuse.fitting.split_merge import MAYBE_REDUNDANT, redundant_groups
-from shardfuse.mixture.checks import moved_columns
 from shardfuse.mixture.estimation import estimate, heaviest_first, regularise, storable
 from shardfuse.mixture.fitted import Fitted, Record
 from shardfuse.mixture.mixture import Mixture
@@ -20,7 +19,6 @@ from shardfuse.statistics.statistics import Statistics
 
 CHANCE = 0.7  # nats for each parameter that a redundant component gains once EM has converged
 MANY_PARAMETERS = 100  # in one component; with fewer, chance gains vary too much to correct for
-MARGIN = 0.1  # nats per row by which a mixture may trail one component, beside what shrinkage costs
 
 
 def finish(fit: Fit) -> Fitted:
@@ -35,19 +33,6 @@ def finish(fit: Fit) -> Fitted:
     else:
         mixture = estimate(family, statistics)
     loglik = _training_loglik(data, mixture, statistics)
-    searched = len(statistics) > 1 or data.has_missing.any()  # else there is a closed form
-    if searched and options.init is None and options.max_iter is None:
-        # One component needs no search, so it shows what any sound fit must match.
-        total = storable(family, summarise(data) if data.has_missing.any() else statistics.total())
-        single = estimate(family, regularise(family, total, size_was_chosen=True))
-        margin = MARGIN + family.free_parameters(len(statistics)) / data.n_samples
-        baseline = _training_loglik(data, single, total, rough=True)
-        if not loglik > baseline - margin or moved_columns(family, total, statistics).any():
-            warn(
-                f"{data.table.name}: EM broke down, so the model is one plain component; look for "
-                "absurd values, and for columns that are nearly empty"
-            )
-            statistics, mixture, loglik = total, single, _training_loglik(data, single, total)
     if not np.isfinite(loglik):
         raise ShardfuseError(
             f"{data.table.name}: the values span too many orders of magnitude for a finite "
@@ -87,15 +72,10 @@ def _shrink_redundant(data: Dataset, run: Run, statistics: Statistics) -> Statis
     return statistics.with_blocks(blend.blocks)
 
 
-def _training_loglik(
-    data: Dataset, mixture: Mixture, statistics: Statistics, rough: bool = False
-) -> float:
-    """Return the mean log-likelihood, from the statistics alone where they determine it.
-
-    A nearly singular covariance loses digits that way, which only a `rough` score can spare.
-    """
+def _training_loglik(data: Dataset, mixture: Mixture, statistics: Statistics) -> float:
+    """Return the mean log-likelihood, from the statistics alone where they give all its digits."""
     correlated = any(isinstance(m, FullMoments) and m.mean.size > 1 for m in statistics.blocks)
-    if mixture.components > 1 or data.has_missing.any() or (correlated and not rough):
+    if mixture.components > 1 or data.has_missing.any() or correlated:
         return mean_loglik(data, mixture)
     own = mixture.family.expected_loglik(mixture.parameters, statistics, paired=True)
     return float(own[0]) + data.mean_log_base

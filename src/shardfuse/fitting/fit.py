@@ -10,6 +10,7 @@ from shardfuse.engine.em import MStep, Run, Schedule, em
 from shardfuse.errors import ShardfuseError, UsageError, check_least
 from shardfuse.families.product import Product
 from shardfuse.fitting import budgets
+from shardfuse.fitting.check import checked
 from shardfuse.fitting.initialise import Start, find_start, min_auto_rows
 from shardfuse.fitting.preparation import prepare, without_wild_rows
 from shardfuse.fitting.search import Search, m_step_with_prior, tolerance
@@ -103,8 +104,8 @@ def fit_dataset(data: Dataset, options: FitOptions) -> Fit:
     else:
         start = find_start(data, size, options.restarts, min_rows, options.seed)
     run, schedule = _run_em(data, start.mixture, options)
-    if init is None and options.max_iter is None and size != "auto":
-        run = _refilled(data, run, size, options)
+    if init is None and options.max_iter is None:
+        run = checked(data, run if size == "auto" else _refilled(data, run, size, options))
     return Fit(data, options, run, schedule, start.fine)
 
 

@@ -49,6 +49,9 @@ def smooth_covariances(moments: FullMoments, effective_n: Array) -> tuple[FullMo
     values = np.maximum(np.linalg.eigvalsh(inward.T @ moments.covariance @ inward), 0)
     scale = np.maximum(values.mean(1), 1e-12)
     count = np.maximum(effective_n, 2)[:, None]
+    # Rows that are fewer than their columns are worth only the directions that they span.
+    spanned = (values > 1e-6 * values[:, -1:]).sum(1, keepdims=True)
+    count = np.where(count <= rank, np.clip(spanned + 1, 2, count), count)
     added = rank * 2.0 ** np.arange(-12, 3)
     scatter = (count * values / scale[:, None])[:, None, :]
     padded = scatter + added[:, None]
