@@ -256,3 +256,5 @@ def test_ordinary_shapes_of_data_get_no_warning():
     sparse = np.where(random.random(3000) < 0.01, random.integers(250, 256, 3000), 0)
     rows = np.c_[sparse, random.poisson(0.3, 3000), random.lognormal(0, 3, 3000).round()]
     assert read_table(rows).view is None
+    assert read_table(np.array([0, 0, 0, 0.02, 0.1, 1, 1])).view is None  # a flag, partly imputed
+    assert read_table(np.array([0, 0, 50, 51, 52, 53, 54])).view is None

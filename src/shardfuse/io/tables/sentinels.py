@@ -10,6 +10,7 @@ from shardfuse.io.tables.options import ReadOptions
 from shardfuse.table import Array
 
 SAMPLE_ROWS = 256
+MIN_OTHER_VALUES = 20  # distinct ones, before a zero is suspect
 FAR_RANGES = 5  # an ordinary value is suspect this many times the others' range away from them
 
 
@@ -82,8 +83,10 @@ class Sentinels:
     def _judge_extremes(self, j: int, values: Array) -> None:
         distinct, counts = np.unique(values, return_counts=True)
         for end, rest in ((0, distinct[1:]), (-1, distinct[:-1])):
-            sparse = distinct[end] == 0 and 2 * counts[end] > len(values)
-            judged = counts[end] > 1 and len(rest) > 2 and not sparse
+            # Flags and amounts hold real ones and zeros, which are seldom codes.
+            few_others = 2 * counts[end] > len(values) or len(rest) < MIN_OTHER_VALUES
+            ordinary = distinct[end] == 1 or (distinct[end] == 0 and few_others)
+            judged = counts[end] > 1 and len(rest) > 2 and not ordinary
             if judged and abs(distinct[end] - rest[end]) > FAR_RANGES * np.ptp(rest):
                 self.warned.add(j)
                 self._warn(j, distinct[end], "and recurs; if it means no value, use --na-values")
