@@ -27,7 +27,7 @@ def test_shards_are_aligned_by_name_and_label(monkeypatch, tmp_path):
         chance = rows.tag.map(train.tag.value_counts(normalize=True))
         return np.mean(stats.norm(*stats.norm.fit(train.x)).logpdf(rows.x) + np.log(chance))
 
-    settings = {"families": {"tag": "categorical"}, "weight_column": "w"}
+    settings = {"families": {"tag": "categorical"}, "weight_column": "w", "min_rows": 0}
     trials = shardfuse.compare([first, second[["w", "tag", "x"]]], test, "gaussian", **settings)
     found, both = {trial.method: trial for trial in trials}, pd.concat([first, second])
     for method in ("central", "kl", "pooled"):

@@ -69,6 +69,21 @@ def test_sites_over_ssh(bash, shard, tmp_path):
     assert shardfuse.load(tmp_path / "fleet.model").rows == 600
 
 
+def test_rounds_through_files(bash, shard, tmp_path):
+    [script] = blocks("docs/recipes.md", "More rounds through files")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/ssh").write_text('#!/bin/sh\ncd "$1" || exit 255\nshift\nexec "$@"\n')
+    (tmp_path / "bin/ssh").chmod(0o755)
+    paths = [tmp_path / site / "data.csv" for site in ("north", "south", "west")]
+    for seed, path in enumerate(paths):
+        shard(str(path.relative_to(tmp_path)), seed)
+    start = shardfuse.fit(paths[0], components=2)
+    start.save(tmp_path / "fleet.model")
+    assert bash(script.replace("in 1 2 3", "in 1 2")) == ""
+    found, exact = shardfuse.load(tmp_path / "fleet.model"), shardfuse.refine(start, paths, 2)
+    assert found.logpdf(paths[1]) == pytest.approx(exact.logpdf(paths[1]))
+
+
 def test_a_large_file(bash, shard, tmp_path):
     rows = shard("rows.csv", count=2000)
     (tmp_path / "big.csv.gz").write_bytes(gzip.compress((tmp_path / "rows.csv").read_bytes()))

@@ -1,6 +1,7 @@
 """Properties that every family has."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -72,7 +73,8 @@ def test_merging_is_associative_and_commutative(case, seed):
 @given(seed=seeds, sizes=st.lists(st.integers(12, 300), min_size=1, max_size=5))
 def test_the_kl_average_of_unlike_shards_is_the_pooled_fit(case, seed, sizes):
     shards = [case.rows([seed, i], size, i * 0.7) for i, size in enumerate(sizes)]
-    models, central = [case.fit(rows) for rows in shards], case.fit(np.concatenate(shards))
+    fit = partial(case.fit, min_rows=0)  # or each shard would pool its own rare labels
+    models, central = [fit(rows) for rows in shards], fit(np.concatenate(shards))
     for method in ("kl", "pooled", "reduce"):
         assert_same_model(shardfuse.combine(models, method), central)
     bare = [replace(model, statistics=None) for model in models]
@@ -140,9 +142,11 @@ def test_columns_are_aligned_by_name(case):
     names = list("abcdefgh")[: first.shape[1]]
     frames = [pd.DataFrame(rows, columns=names) for rows in (first, second)]
     turned = frames[1][[*names[1:], names[0]]].rename(columns=lambda name: f" {name.upper()}")
-    combined = shardfuse.combine([case.fit(frames[0]), case.fit(turned)])
+    combined = shardfuse.combine([case.fit(rows, min_rows=0) for rows in (frames[0], turned)])
     both = pd.concat(frames)
-    np.testing.assert_allclose(combined.logpdf(both), case.fit(both).logpdf(both), atol=1e-8)
+    np.testing.assert_allclose(
+        combined.logpdf(both), case.fit(both, min_rows=0).logpdf(both), atol=1e-8
+    )
 
 
 def test_gaps_and_an_empty_column_do_not_spoil_a_combination(case):

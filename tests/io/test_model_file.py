@@ -104,6 +104,31 @@ def test_version_one_files_keep_opening(path):
     assert json.loads(model_bytes(model)) == json.loads(path.read_text()) | {"version": 2}
 
 
+@pytest.mark.filterwarnings("ignore::shardfuse.ShardfuseWarning")
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.json")), ids=lambda path: path.stem)
+def test_version_one_files_take_updates(path, tmp_path):
+    old, history = shardfuse.load(path), tmp_path / "history.model"
+    history.write_bytes(path.read_bytes())
+    rows = pd.DataFrame(old.sample(400), columns=old.columns).infer_objects()
+    new = shardfuse.fit(rows, init=old, name="tonight")
+    shardfuse.combine([new], output=history, update=True)
+    updated = shardfuse.load(history)
+    assert json.loads(history.read_text())["version"] == 2
+    assert updated.rows == pytest.approx(old.rows + new.rows)
+    assert set(updated.shards) == {*old.shards, *new.shards}
+    assert updated.disclosure.unchecked_shards == len(old.shards)
+    assert updated.logpdf(rows).mean() > old.logpdf(rows).mean() - 0.1
+
+
+def test_unknown_keys_are_ignored_and_the_disclosure_record_is_checked(written):
+    known = {"parameters": PLAIN, "weights": [0.25, 0.75], "columns": "xy", "version": 2}
+    model = written(**known, later=[1], record={"later": 1}, disclosure={"min_rows": 7, "later": 1})
+    assert model.disclosure.min_rows == 7
+    for key, value in {"min_rows": -1, "smallest_group": "x", "pooled_columns": [1]}.items():
+        with pytest.raises(ShardfuseError, match=f"'{key}'"):
+            written(**known, disclosure={"min_rows": 5, key: value})
+
+
 def test_every_family_has_a_stored_file():
     assert {path.stem for path in STORED.glob("*.json")} >= set(FAMILIES)
 

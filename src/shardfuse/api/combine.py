@@ -16,6 +16,7 @@ from shardfuse.io.overwriting import guard_model
 from shardfuse.mixture.mixture import Size
 from shardfuse.mixture.provenance import Input
 from shardfuse.parallel.threads import limit_cores
+from shardfuse.privacy.gate import release_combined
 from shardfuse.progress import report
 
 Models = Iterable[Model | PathName] | Model | PathName
@@ -57,6 +58,7 @@ def _counted(inputs: Iterable[Input]) -> Iterator[Input]:
 def combine_all(inputs: list[Input], options: CombineOptions) -> Combined:
     with limit_cores():
         fitted, kept = combine_inputs(inputs, options)
+        fitted = release_combined(fitted, [item.model for item in kept])
     used = set(kept)
     skipped = [item.name for item in inputs if item not in used]
     return Combined(Model.of(fitted), [item.name for item in kept], skipped)

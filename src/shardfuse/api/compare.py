@@ -20,20 +20,21 @@ from shardfuse.diagnostics.tally import BATCH_CELLS, Tally
 from shardfuse.diagnostics.trial import Trial
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
-from shardfuse.fitting.fit import fit_table
+from shardfuse.families.product import Product
 from shardfuse.fusion.combine import METHODS, CombineOptions
 from shardfuse.io.models.files import model_bytes
 from shardfuse.io.shards import selection_for
 from shardfuse.io.tables.reading import read_tables
 from shardfuse.mixture.alignment import align, aligned, with_labels
 from shardfuse.mixture.fitted import Fitted
+from shardfuse.mixture.labels import listing
 from shardfuse.mixture.mixture import Size
 from shardfuse.mixture.provenance import Input
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.parallel.workers import is_stream
-from shardfuse.privacy.gate import release
+from shardfuse.privacy.gate import fit_and_release
 from shardfuse.progress import report, watching
-from shardfuse.table import Table
+from shardfuse.table import Table, column_key
 
 Result = TypeVar("Result")
 
@@ -64,33 +65,34 @@ def compare(
             model, seconds = _timed(partial(fitter, shard, Path(name).name))
             inputs.append(Input(name, model))
             fitting += seconds
-        local = align(names, [item.model for item in inputs])
-        common = local[0].family
-        chosen = selection_for(local[0], fitter.selection.weight, fitter.selection.missing)
+        first = align(names, [item.model for item in inputs])[0]
+        common = first.family
+        chosen = selection_for(first, fitter.selection.weight, fitter.selection.missing)
         held_out = read_tables(sources_of(test), chosen, fitter.reading)
         train, reading = _timed(lambda: read_tables(shards, chosen, fitter.reading))
 
         def trial(method: str, models: Sequence[Fitted], seconds: float, sent: int) -> Trial:
             scores = [
                 (m.components, _loglik(m, train), _loglik(m, held_out))
-                for m in (Model.of(aligned(model, common)) for model in models)
+                for m in (Model.of(_in_order(model, common)) for model in models)
             ]
             size, on_train, on_test = np.mean(scores, axis=0).tolist()
             note = "" if np.isfinite(on_train + on_test) else "some rows are impossible"
             return Trial(method, size, on_train, on_test, None, seconds, sent, note)
 
         report("Fitting all rows", 0)
-        start = fitter.init and with_labels(fitter.init, [train.labels])
-        product = (
-            start.family if start else replace(common, resolution=np.zeros_like(common.resolution))
+        start, unmeasured = (
+            fitter.init,
+            replace(common, resolution=np.zeros_like(common.resolution)),
         )
+        product = with_labels(unmeasured if start is None else start.family, [train.labels])
         central, seconds = _timed(
-            lambda: release(fit_table(train, product, replace(fitter.options, init=start)))
+            lambda: fit_and_release(train, product, replace(fitter.options, init=start))
         )
         numbers = train.source.size + (0 if train.weights is None else len(train))
         trials = [
             trial("central", [central], reading + seconds, 8 * numbers),
-            trial("local", local, fitting, 0),
+            trial("local", [item.model for item in inputs], fitting, 0),
         ]
         sent = sum(len(model_bytes(item.model)) for item in inputs)
         for done, method in enumerate(METHODS):
@@ -100,9 +102,8 @@ def compare(
                     partial(combine_all, inputs, replace(options, method=method))
                 )
             except ShardfuseError as error:
-                if (
-                    method == options.method
-                ):  # the default always applies, so the shards are at fault
+                # The default always applies, so the shards are at fault.
+                if method == options.method:
                     raise
                 reason = str(error)
                 for name in names:
@@ -115,6 +116,12 @@ def compare(
     return [
         t if t.test is None or np.isinf(best) else replace(t, loss=best - t.test) for t in trials
     ]
+
+
+def _in_order(model: Fitted, common: Product) -> Fitted:
+    """Put a model's columns in the common order. It keeps its own labels, and so its own pools."""
+    own = {column_key(name): labels for name, labels in model.family.labels.items()}
+    return aligned(model, listing(common, {name: own[column_key(name)] for name in common.labels}))
 
 
 def _names(shards: Sequence[Any]) -> list[str]:

@@ -1,11 +1,14 @@
 """What a model holds, as plain values."""
 
+from dataclasses import asdict
 from itertools import compress
 from typing import Any
 
 from shardfuse.api.loading import as_model
 from shardfuse.api.model import Model
 from shardfuse.io.output import PathName
+from shardfuse.mixture.fitted import Disclosure
+from shardfuse.mixture.labels import POOL, label_rows
 from shardfuse.table import Array
 
 
@@ -33,6 +36,7 @@ def describe(model: Model | PathName) -> dict[str, Any]:
         "converged": record.converged,
         "iterations": record.iterations,
         "loglik": record.loglik,
+        "disclosure": _disclosure(model),
         "curved": {
             f"{name} of {factor.spec}": values.tolist()
             for factor, own in family.each(model.parameters)
@@ -47,4 +51,24 @@ def describe(model: Model | PathName) -> dict[str, Any]:
             }
             for weight, centre, spread, unknown in components
         ],
+    }
+
+
+def _disclosure(model: Model) -> dict[str, Any]:
+    """Return the file's record of suppression, and the sizes that its own numbers show."""
+    own, finest, seen = model.own_statistics(), model.finest_statistics(), ~model.unseen()
+    facts = asdict(model.disclosure or Disclosure(0, unchecked_shards=len(model.shards)))
+    labels = label_rows(model.family, own)
+    listed = [rows for column in labels.values() for s, rows in column.items() if s != POOL]
+    pooled = [name for name in compress(model.columns, seen) if POOL in labels.get(name, ())]
+    recorded = facts["smallest_group"] if facts["id_column"] else None
+    return {key: list(v) if isinstance(v, tuple) else v for key, v in facts.items()} | {
+        "min_rows": model.disclosure and model.disclosure.min_rows,
+        "smallest_group": float(min(own.effective_n.min(), finest.effective_n.min())),
+        "fewest_people": recorded,
+        "summary_groups": 0 if model.detail is None else len(model.detail),
+        "listed_labels": len(listed),
+        "rarest_label": min(listed, default=None),
+        "pooled_labels": pooled,
+        "unknown_columns": list(compress(model.columns, model.unknown().sum(0))),
     }

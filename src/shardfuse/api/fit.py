@@ -6,20 +6,19 @@ from typing import Any
 
 from shardfuse.api.loading import as_model
 from shardfuse.api.model import BY_CONTENT, Model
-from shardfuse.api.remembered import selection_as_fitted
+from shardfuse.api.remembered import read_for_fit, selection_as_fitted, with_id_column, with_options
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
 from shardfuse.families.registry import build_product, parse_family
-from shardfuse.fitting.fit import FitOptions, fit_table
+from shardfuse.fitting.fit import FitOptions
 from shardfuse.io.fingerprint import identify
 from shardfuse.io.output import PathName
-from shardfuse.io.shards import read_shard, with_reading
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.mixture.alignment import with_labels
 from shardfuse.mixture.mixture import Size
 from shardfuse.parallel.threads import in_background, limit_cores
 from shardfuse.privacy import MIN_ROWS
-from shardfuse.privacy.gate import release
+from shardfuse.privacy.gate import fit_and_release
 from shardfuse.table import Missing, Selection, column_key
 
 Names = str | int | Sequence[str | int]
@@ -57,6 +56,7 @@ class Fitter:
         columns: Names | None = None,
         exclude: Names | None = None,
         weight_column: str | int | None = None,
+        id_column: str | int | None = None,
         missing: Missing | None = None,
         init: Model | PathName | None = None,
         max_iter: int | None = None,
@@ -79,7 +79,7 @@ class Fitter:
             start = as_model(init)
             _check_init(start, default, components, family is not None, covariance)
             _check_init_columns(start, groups, names_of(columns), names_of(exclude))
-            selection = selection_as_fitted(start, weight_column, missing)
+            selection = selection_as_fitted(start, weight_column, missing, id_column)
             return cls(selection, reading, default, (), options, start)
         named = [name for names, _ in groups for name in names]
         if len(set(map(column_key, named))) < len(named):
@@ -93,11 +93,11 @@ class Fitter:
             weight=None if weight_column in (None, "") else str(weight_column),
             missing=missing or "model",
         )
-        return cls(selection, reading, default, groups, options, None)
+        return cls(with_id_column(selection, id_column), reading, default, groups, options, None)
 
     def __call__(self, rows: Any, name: str | None = None) -> Model:
         with limit_cores():
-            table = read_shard(rows, self.selection, self.reading)
+            table = read_for_fit(rows, self.selection, self.reading)
             options = self.options
             if self.init is None:
                 labels = {column: sorted(seen) for column, seen in table.labels.items()}
@@ -106,11 +106,13 @@ class Fitter:
                 except ShardfuseError as error:
                     raise type(error)(f"{table.name}: {error}") from None
             else:
-                start = with_labels(self.init, [table.labels])
-                family, options = start.family, replace(options, init=start)
+                family = with_labels(self.init.family, [table.labels])
+                options = replace(options, init=self.init)
             shard = in_background(lambda: identify(table, name))
-            fitted = release(fit_table(table, family, options))
-            record = with_reading(fitted.record, self.selection, self.reading)
+            fitted = with_options(
+                fit_and_release(table, family, options), self.selection, self.reading
+            )
+            record = fitted.record
             if self.init is not None and record.slots:
                 record = replace(record, start=self.init.digest())
             return Model.of(replace(fitted, shards=(shard(),), record=record))

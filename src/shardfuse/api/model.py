@@ -15,6 +15,7 @@ from shardfuse.io.shards import selection_for
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.io.tables.reading import read_table
 from shardfuse.mixture.fitted import Fitted
+from shardfuse.mixture.labels import without_pools
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.table import Array, label_codes
 
@@ -74,7 +75,8 @@ class Model(Fitted):
         """Yield the rows of `sample` in bounded memory, with labels as their indices."""
         if n < 0 or seed < 0:
             raise UsageError("the number of rows and the seed must be at least 0")
-        yield from self.empirical().draw(n, np.random.default_rng(seed), self.unknown())
+        mixture, nameless = without_pools(self.empirical())
+        yield from mixture.draw(n, np.random.default_rng(seed), self.unknown() | nameless)
 
     def to_sklearn(self) -> Any:
         """Return the equal `sklearn.mixture.GaussianMixture`."""

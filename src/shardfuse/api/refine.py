@@ -1,6 +1,6 @@
 """Exact distributed EM: each round, only statistics leave a shard."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -8,28 +8,28 @@ from typing import Any
 
 from shardfuse.api.loading import as_model
 from shardfuse.api.model import BY_CONTENT, Model
-from shardfuse.api.remembered import selection_as_fitted
+from shardfuse.api.remembered import read_for_fit, selection_as_fitted, with_options
 from shardfuse.engine.chunks import CACHE_BYTES
 from shardfuse.engine.dataset import Dataset
 from shardfuse.engine.e_step import Expectation, e_step
 from shardfuse.engine.em import Schedule, em, learning_unknown
 from shardfuse.errors import ShardfuseError, UsageError, warn
+from shardfuse.families.product import Product
 from shardfuse.fitting.preparation import prepare, without_wild_rows
 from shardfuse.io.fingerprint import identify
 from shardfuse.io.output import PathName
-from shardfuse.io.shards import read_shard, with_reading
 from shardfuse.io.tables.options import ReadOptions
-from shardfuse.mixture.alignment import with_labels
-from shardfuse.mixture.estimation import estimate, regularise, storable
+from shardfuse.mixture.alignment import aligned, as_start, with_labels
 from shardfuse.mixture.fitted import Record
-from shardfuse.mixture.mixture import Mixture
+from shardfuse.mixture.mixture import Mixture, Size
 from shardfuse.mixture.provenance import refuse_duplicates
 from shardfuse.mixture.shard import Shard
 from shardfuse.parallel.scheduler import open_workers
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.parallel.workers import Workers
 from shardfuse.privacy import MIN_ROWS
-from shardfuse.privacy.gate import suppress
+from shardfuse.privacy.gate import refuse_small_shard, release_run
+from shardfuse.privacy.labels import with_family, with_rare_labels_pooled
 from shardfuse.table import Array, Missing, Selection
 
 
@@ -46,7 +46,9 @@ class _Facts:
 class _Preparation:
     """How every shard is to be made ready for passes."""
 
-    start: Mixture
+    start: Mixture  # over every label of every shard
+    family: Product  # in which rare labels are pooled, once they are known
+    size: Size  # as the model was asked for; a fit of one component keeps its wild rows
     min_rows: int
     cache_bytes: int
 
@@ -55,7 +57,7 @@ class _Site:
     """One shard, parsed once and kept wherever it was read."""
 
     def __init__(self, selection: Selection, reading: ReadOptions, source: Any) -> None:
-        self.table = read_shard(source, selection, reading)
+        self.table = read_for_fit(source, selection, reading)
         self.shard = identify(self.table)
         self._data: Dataset | None = None
 
@@ -65,15 +67,27 @@ class _Site:
     def dataset(self, how: _Preparation) -> Dataset:
         if self._data is None:
             data = prepare(self.table, how.start.family, how.min_rows)
-            if how.start.components > 1:
+            if how.size != 1:
                 data = without_wild_rows(data, how.min_rows, how.start)
+            refuse_small_shard(data, how.min_rows)
             self._data = replace(data, cache_bytes=how.cache_bytes)
+        self._data = with_family(self._data, how.family)
         return self._data
 
 
 def _weight_and_resolution(how: _Preparation, site: _Site) -> tuple[float, Array]:
     data = site.dataset(how)
     return data.weight, data.family.resolution
+
+
+def _measure(how: _Preparation, measure: Callable[[Dataset], Any], site: _Site) -> Any:
+    return measure(site.dataset(how))
+
+
+def _add_over_sites(
+    workers: Workers, held: list[Any], how: _Preparation, measure: Callable[[Dataset], Any]
+) -> Any:
+    return reduce(add, workers.ask(partial(_measure, how, measure), held))
 
 
 def _e_step(how: _Preparation, mixture: Mixture, site: _Site) -> tuple[Shard, Expectation]:
@@ -108,6 +122,7 @@ def refine(
     rounds: int = 10,
     *,
     weight_column: str | int | None = None,
+    id_column: str | int | None = None,
     missing: Missing | None = None,
     min_rows: int = MIN_ROWS,
     allow_duplicates: bool = False,
@@ -117,43 +132,45 @@ def refine(
 ) -> Model:
     """Take `rounds` EM steps from `model`, each equal to one on all the shards' rows together.
 
-    `weight_column` and `missing` default to those that the model was fitted with.
+    `weight_column`, `id_column` and `missing` default to those that the model was fitted with.
     """
     if rounds < 1 or min_rows < 0 or not isinstance(shards, list | tuple) or not shards:
         raise UsageError("refine needs a list of shards, --rounds from 1 and --min-rows from 0")
     given = as_model(model)
-    selection = selection_as_fitted(given, weight_column, missing)
+    selection = selection_as_fitted(given, weight_column, missing, id_column)
+    size: Size = "auto" if given.record.asked == "auto" else given.components
     with limit_cores(jobs), open_workers(scheduler) as workers:
         sites = workers.hold(partial(_Site, selection, reading), shards)
         facts = list(workers.ask(_Site.facts, sites))
         order = _distinct(facts, allow_duplicates)
         held, used = [sites[index] for index in order], tuple(facts[index].shard for index in order)
-        start = with_labels(given, [facts[index].labels for index in order])
-        plain = Mixture(start.family, start.weights, start.parameters)
-        how = _Preparation(plain, min_rows, 2 * CACHE_BYTES // len(order))
+        family = with_labels(given.family, [facts[index].labels for index in order])
+        how = _Preparation(
+            as_start(given, family), family, size, min_rows, 2 * CACHE_BYTES // len(order)
+        )
         answers = workers.ask(partial(_weight_and_resolution, how), held)
         weights, resolutions = zip(*answers, strict=True)
-        family = start.family.with_resolution(*resolutions)
-        start = replace(start, family=family)
+        family = with_rare_labels_pooled(
+            partial(_add_over_sites, workers, held, how),
+            family.with_resolution(*resolutions),
+            min_rows,
+        )
+        how = replace(how, family=family)
+        start = replace(aligned(given, family), parameters=as_start(given, family).parameters)
         step = learning_unknown(_DistributedEStep(workers, held, how, used, weights), start)
         run = em(step, start, Schedule(rounds, 0, min_rows, single=False))
-    if run.mixture.components < given.components:
-        warn(f"{run.mixture.components} component(s) are left with --min-rows {min_rows} rows each")
+        fitted = release_run(
+            partial(_add_over_sites, workers, held, how), run, sum(weights), size, min_rows
+        )
+    if fitted.components < given.components:
+        warn(f"{fitted.components} component(s) are left with --min-rows {min_rows} rows each")
     record = Record(
         "refine",
-        run.mixture.components,
+        size if size == "auto" else fitted.components,
         iterations=rounds,
         unnamed_width=given.record.unnamed_width,
     )
-    statistics = suppress(family, storable(family, run.statistics), min_rows)
-    # One component's estimate is regularised as in `fit`, but only where the MLE does not exist.
-    mixture = estimate(
-        family, regularise(family, statistics) if len(statistics) == 1 else statistics
-    )
-    record = with_reading(record, selection, reading)
-    return Model(
-        family, mixture.weights, mixture.parameters, sum(weights), used, statistics, None, record
-    )
+    return Model.of(with_options(replace(fitted, shards=used, record=record), selection, reading))
 
 
 def _distinct(facts: Sequence[_Facts], allow_duplicates: bool) -> list[int]:

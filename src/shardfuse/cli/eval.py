@@ -87,12 +87,17 @@ def _sort_out(paths: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _print(results: list["Evaluation"]) -> None:
+    from shardfuse.io.escaping import printable
+    from shardfuse.io.tables.cells import listed
+
     formats = {"model": "", "split": "", "rows": ".10g", "loglik": ".4f", "stderr": ".4f"}
     formats |= {"total": ".1f", "gaps": "d", "impossible": "d"}
     if any(result.impossible for result in results):
         formats["possible_loglik"] = ".4f"
     if any(result.dropped for result in results):
         formats["dropped"] = "d"
+    if any(result.unlisted for result in results):
+        formats["unlisted"] = "d"
 
     def cell(value: object, spec: str) -> str:
         huge = isinstance(value, float) and abs(value) >= 1e15
@@ -100,3 +105,7 @@ def _print(results: list["Evaluation"]) -> None:
 
     rows = ([cell(getattr(r, name), spec) for name, spec in formats.items()] for r in results)
     console.print_table(list(formats), rows, left=(0, 1))
+    for result in results:
+        for column, counts in result.unlisted_labels.items():
+            place = f"{result.model}, {result.split}: unlisted in {column!r}"
+            console.out(printable(f"{place}: {listed(list(counts))}"))

@@ -52,6 +52,10 @@ Exclude = Annotated[
 WeightColumn = Annotated[
     str | None, Option("--weight-column", metavar="W", help="The column of row weights.")
 ]
+IdColumn = Annotated[
+    str | None,
+    Option("--id-column", metavar="C", help="Tells people apart, so that --min-rows counts them."),
+]
 _MISSING = Option("--missing", help="Marginalise a missing cell, drop its row, or refuse the file.")
 Missing = Annotated[Literal["model", "drop", "error"], _MISSING]
 MissingAsFitted = Annotated[Literal["model", "drop", "error"] | None, _MISSING]
@@ -62,7 +66,7 @@ Tol = Annotated[
 ]
 Restarts = Annotated[int | None, Option("--restarts", metavar="N", help="Starts to try.")]
 MinRows = Annotated[
-    int, Option("--min-rows", metavar="N", help="The fewest rows in a shard or a component.")
+    int, Option("--min-rows", metavar="N", help="The fewest rows behind anything in the file.")
 ]
 Detail = Annotated[
     bool, Option("--detail/--no-detail", help="Store a finer summary, which combines better.")
@@ -95,6 +99,7 @@ def fitting(
     columns: Columns = None,
     exclude: Exclude = None,
     weight_column: WeightColumn = None,
+    id_column: IdColumn = None,
     missing: MissingAsFitted = None,
     init: Init = None,
     max_iter: MaxIter = None,

@@ -61,7 +61,40 @@ def _heading(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, rows in facts["curved"].items():  # centres and spreads only imply these
         values = "; ".join(", ".join(f"{value:.6g}" for value in row) for row in rows)
         yield "curve", f"{name}: {values}"
+    yield from _disclosure(facts["disclosure"])
     yield "table", "centre ± spread; for labels, the likeliest and its chance"
+
+
+def _disclosure(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Say what the file reveals, and what was kept out of it."""
+    threshold = {None: "not recorded", 0: "0, so nothing was suppressed"}.get(facts["min_rows"])
+    unit = f"people, by {facts['id_column']}" if facts["id_column"] else "rows"
+    threshold = threshold or f"{facts['min_rows']:,} {unit}"
+    if facts["min_rows"] is not None and facts["unchecked_shards"]:
+        threshold += f"; not recorded for {console.count(facts['unchecked_shards'], 'shard')}"
+    yield "min rows", threshold
+    smallest = f"group of {facts['smallest_group']:,.1f} rows"
+    if facts["summary_groups"]:
+        smallest += f", counting the {facts['summary_groups']:,} groups of the finer summary"
+    if facts["fewest_people"] is not None:
+        smallest += f"; none has under {int(facts['fewest_people'] + 1e-4):,} people"
+    yield "smallest", smallest
+    if facts["listed_labels"]:
+        yield (
+            "labels",
+            f"{facts['listed_labels']:,} named, the rarest in {facts['rarest_label']:,.1f} rows",
+        )
+    columns = {
+        "rare labels pooled in": facts["pooled_labels"],
+        "no values or too few, in some component, for": facts["unknown_columns"],
+        "one mean and variance for all components in": facts["pooled_columns"],
+        "covariances removed, in some component, for": facts["decorrelated_columns"],
+    }
+    changes = [f"{change} {', '.join(names)}" for change, names in columns.items() if names]
+    if count := facts["truncated_components"]:
+        changes.append(f"only leading directions kept in {console.count(count, 'component')}")
+    if facts["min_rows"]:
+        yield "suppressed", "; ".join(changes) or "nothing"
 
 
 def _cells(index: int, component: dict[str, Any]) -> list[str]:
@@ -73,7 +106,7 @@ def _cell(centre: float | str | None, spread: float) -> str:
     if centre is None:
         return "empty"
     if isinstance(centre, str):
-        return f"{abridged(centre, NAME_WIDTH)} ({1 - spread:.0%})"
+        return f"{abridged(centre, NAME_WIDTH) or '(rare labels)'} ({1 - spread:.0%})"
     if not 0 < spread < float("inf") or not abs(centre) < float("inf"):
         return f"{centre:.6g} ± {spread:.3g}"
     # The centre is shown to the last digit that the spread is, however large it may be.

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from shardfuse.diagnostics.missingness import Missingness
+from shardfuse.diagnostics.unlisted import Unlisted
 from shardfuse.engine.scoring import Scorer
 from shardfuse.errors import UsageError
 from shardfuse.io.fingerprint import Fingerprint
@@ -62,6 +63,7 @@ class Tally:
     dropped: int  # lines
     n_missing: Array  # (columns,): cells
     missingness: Missingness
+    unlisted: Unlisted
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
@@ -85,6 +87,7 @@ class Tally:
             dropped=table.dropped,
             n_missing=n_missing,
             missingness=missingness,
+            unlisted=Unlisted.of(model, table),
         )
 
     @property

@@ -8,26 +8,26 @@ from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import VALUES, number_text
 from shardfuse.families.product import Product
 from shardfuse.families.registry import suitable_family
+from shardfuse.mixture.labels import label_positions, recode
 from shardfuse.parallel.threads import in_threads
-from shardfuse.table import BLOCK_CELLS, Array, Table, label_codes
+from shardfuse.table import BLOCK_CELLS, Array, Table
 
 
 def conform(table: Table, family: Product) -> Table:
-    """Number the table's labels as `family` does, with -1 for any that it does not list."""
-    codes = {}
-    for index, (ours, theirs) in enumerate(zip(family.columns, table.columns, strict=True)):
-        if ours in family.labels:
-            position = {label: code for code, label in enumerate(family.labels[ours])}
-            known = [position.get(label, -1) for label in table.labels.get(theirs, ())]
-            codes[index] = np.array([*known, np.nan])
+    """Number the table's labels as `family` does. One that it lacks gets its pool's code, or -1."""
+    codes = {
+        index: label_positions(table.labels.get(theirs, ()), family.labels[ours])
+        for index, (ours, theirs) in enumerate(zip(family.columns, table.columns, strict=True))
+        if ours in family.labels
+    }
 
-    def recode(rows: Array) -> Array:
+    def renumbered(rows: Array) -> Array:
         rows = rows.copy()
-        for index, code in codes.items():
-            rows[:, index] = code[label_codes(rows[:, index])]
+        for index, positions in codes.items():
+            rows[:, index] = recode(rows[:, index], positions)
         return rows
 
-    return table.through(recode, labels=family.labels) if codes else table
+    return table.through(renumbered, labels=family.labels) if codes else table
 
 
 def outside(family: Product, rows: Array) -> Array | None:

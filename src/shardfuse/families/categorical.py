@@ -20,7 +20,11 @@ DENSE_LABELS = 48  # with more, a row of indicators costs more than an index
 
 @dataclass(frozen=True)
 class Categorical(NaturalFamily, Labelled, Embedded):
-    """p(label i) = probability[i]. Rows hold the index into `labels`, or -1 for any other."""
+    """p(label i) = probability[i].
+
+    The empty label, if listed, stands for all that are not. Rows hold the index into `labels`, or
+    -1 for a label that is not listed and has no such pool.
+    """
 
     labels: tuple[str, ...] = field(default=(), kw_only=True)
 
@@ -31,7 +35,7 @@ class Categorical(NaturalFamily, Labelled, Embedded):
     typical = 0.0
 
     def bind(self, columns: Sequence[str], labels: Mapping[str, Sequence[str]]) -> list[Self]:
-        # An empty column still needs an entry to be a distribution; no row has an empty label.
+        # An empty column still needs an entry to be a distribution, so it gets a pool.
         return [
             replace(self, columns=(column,), labels=tuple(labels.get(column) or [""]))
             for column in columns
@@ -42,13 +46,15 @@ class Categorical(NaturalFamily, Labelled, Embedded):
         return self.labels
 
     def union(self, others: Sequence[Self]) -> Self:
-        labels = set(self.labels).union(*(other.labels for other in others)) - {""}
+        labels = set(self.labels).union(*(other.labels for other in others))
         if len(labels) > MAX_CATEGORIES:
             raise ShardfuseError(
                 f"column {self.columns[0]!r} has {len(labels):,} labels in all, past the limit of "
                 f"{MAX_CATEGORIES:,}; fit again with --exclude"
             )
-        return self.bind(self.columns, {self.columns[0]: sorted(labels)})[0]
+        return self.bind(self.columns, {self.columns[0]: sorted(labels, key=lambda s: (not s, s))})[
+            0
+        ]
 
     def features(self, x: Array) -> tuple[Array, ...]:
         return (x == np.arange(len(self.labels))[:, None],)
@@ -103,9 +109,8 @@ class LabelKernel(NaturalKernel):
         return (label_codes(x) + 1).astype(np.int16)
 
     def expand(self, encoded: Array) -> tuple[Any, Array | None]:
-        return self.indicators(encoded), (encoded > 0).astype(
-            self.dtype
-        ) if self.has_missing else None
+        observed = (encoded > 0).astype(self.dtype) if self.has_missing else None
+        return self.indicators(encoded), observed
 
     def indicators(self, codes: Array) -> Any:
         features = (codes == np.arange(self.width, dtype=np.int16)[:, None]).astype(self.dtype)
@@ -114,6 +119,8 @@ class LabelKernel(NaturalKernel):
 
 
 class SparseKernel(LabelKernel):
+    """Holds the indicators of many labels as a sparse matrix."""
+
     def chunk_rows(self, n_components: int) -> int:
         return rows_in_cache(8 + 2 * n_components)
 

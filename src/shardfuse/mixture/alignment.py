@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,11 @@ import numpy as np
 from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import Family
 from shardfuse.families.capabilities import Labelled
+from shardfuse.families.natural import MIN_PROBABILITY
 from shardfuse.families.product import Product
 from shardfuse.mixture.fitted import Fitted
+from shardfuse.mixture.labels import POOL, label_positions, listing, move_labels
+from shardfuse.mixture.mixture import Mixture
 from shardfuse.table import Array, column_key
 
 
@@ -90,6 +95,11 @@ def aligned(model: Fitted, family: Product) -> Fitted:
         moves.append((index, columns, _rearranger(own, factor)))
     parts = source.split(model.parameters)
     parameters = [{k: move(v) for k, v in parts[index].items()} for index, _, move in moves]
+    for index, factor in enumerate(family.factors):
+        if factor.labelled:  # an empty column's only label is gone, and any distribution will do
+            moments = factor.expect(parameters[index], model.weights)
+            if not moments.mean.any():
+                parameters[index] = factor.estimate(moments)
     statistics, detail = (
         None if s is None else s.with_blocks(s.blocks[i].reorder(at, move) for i, at, move in moves)
         for s in (model.statistics, model.detail)
@@ -107,8 +117,10 @@ def _rearranger(source: Family, target: Family) -> Callable[[Array], Array]:
     """Return a function that puts an array of parameters or moments in `target`'s order."""
     if source.axis == target.axis:
         return lambda array: array
+    if source.labelled:
+        return partial(move_labels, labels=source.axis, listed=target.axis)
     position = {key: index for index, key in enumerate(source.axis)}
-    order = np.array([position.get(key, -1) for key in target.axis])
+    order = np.array([position[key] for key in target.axis])
 
     def rearrange(array: Array) -> Array:
         if array.ndim == 1:
@@ -116,7 +128,7 @@ def _rearranger(source: Family, target: Family) -> Callable[[Array], Array]:
         if array.ndim == 3:
             return array[:, order[:, None], order]
         by_feature = array.reshape(len(array), -1, len(source.axis))
-        return np.where(order >= 0, by_feature[:, :, order], 0.0).reshape(len(array), -1)
+        return by_feature[:, :, order].reshape(len(array), -1)
 
     return rearrange
 
@@ -136,24 +148,47 @@ def _without_unshared_blanks(models: Sequence[Fitted]) -> Sequence[Fitted]:
     return list(map(trimmed, models))
 
 
+def _without_empty_pools(family: Product, models: Sequence[Fitted]) -> Product:
+    """Drop the pools that are only there because some model's column was empty."""
+    pooled = {name: labels for name, labels in family.labels.items() if POOL in labels}
+    used = {
+        column_key(name)
+        for model in (models if pooled else ())
+        for name in compress(model.columns, ~model.unseen())
+        if POOL in model.family.labels.get(name, ())
+    }
+    empty = [name for name in pooled if column_key(name) not in used]
+    return listing(family, {name: [s for s in pooled[name] if s != POOL] for name in empty})
+
+
 def align(names: Sequence[str], models: Sequence[Fitted]) -> list[Fitted]:
     """Express all models in one family. `names` are for the error if there is none."""
     models = _without_unshared_blanks(models)
-    family = common_family(names, [model.family for model in models])
+    family = _without_empty_pools(common_family(names, [model.family for model in models]), models)
     return [aligned(model, family) for model in models]
 
 
-def with_labels(model: Fitted, seen: Sequence[Mapping[str, Sequence[str]]]) -> Fitted:
-    """Widen a starting model to labels that it has not met, each with a small chance."""
+def with_labels(family: Product, seen: Sequence[Mapping[str, Sequence[str]]]) -> Product:
+    """Widen a family to the labels that some tables hold, by column."""
     factors = tuple(
-        _union(factor, [factor.bind(factor.columns, labels)[0] for labels in seen])
-        if factor.labelled
-        else factor
-        for factor in model.family.factors
+        _union(factor, [factor.bind(factor.columns, own)[0] for own in seen if own.get(name)])
+        for factor in family.factors
+        for name in factor.columns[:1]
     )
-    wider = aligned(model, replace(model.family, factors=factors))
-    parts = wider.family.split(wider.parameters)
-    for index, (old, new) in enumerate(zip(model.family.factors, factors, strict=True)):
-        if len(new.axis) > len(old.axis) or (old.labelled and "" in old.axis):
-            parts[index] = new.estimate(new.expect(parts[index], wider.weights), np.zeros(1))
-    return replace(wider, parameters=wider.family.join(parts))
+    return replace(family, factors=factors)
+
+
+def as_start(mixture: Mixture, family: Product) -> Mixture:
+    """Express a mixture in other labels, for the E-step that EM begins with.
+
+    A new label is as likely as the old pool, or else has a small chance in every component. The
+    chances need not sum to 1, so the responsibilities for the old labels stay exactly as they were.
+    """
+    parts = list(family.split(mixture.parameters))
+    for index, (old, new) in enumerate(zip(mixture.family.factors, family.factors, strict=True)):
+        if old.labelled and old.axis != new.axis:
+            ((name, chances),) = parts[index].items()
+            moved = move_labels(chances, old.axis, new.axis)
+            fallback = chances[:, label_positions([POOL], old.axis)] * (POOL in old.axis)
+            parts[index] = {name: np.where(moved.any(0), moved, fallback + MIN_PROBABILITY)}
+    return Mixture(family, mixture.weights, family.join(parts))

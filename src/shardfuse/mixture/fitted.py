@@ -1,5 +1,6 @@
 """A mixture together with what is known about the rows behind it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,6 +30,36 @@ class Record:
     na_values: tuple[str, ...] | None = None
 
 
+@dataclass(frozen=True)
+class Disclosure:
+    """The threshold that a model's rows passed, and the suppression that leaves no other trace."""
+
+    min_rows: int
+    id_column: str | None = None  # whose distinct values the threshold counted
+    smallest_group: float | None = None  # in the rows or people that the threshold counted
+    pooled_columns: tuple[str, ...] = ()  # all components have the same moments in these
+    decorrelated_columns: tuple[str, ...] = ()  # some component lost their covariances
+    truncated_components: int = 0  # these kept only leading directions
+    unchecked_shards: int = 0  # came from files with no such record, such as version 1
+
+    @staticmethod
+    def of_all(models: Sequence["Fitted"]) -> "Disclosure | None":
+        """Return what holds for a combination of these models: their weakest guarantee."""
+        known = [model.disclosure for model in models if model.disclosure is not None]
+        if not known:
+            return None
+        id_columns = {own.id_column for own in known}
+        return Disclosure(
+            min(own.min_rows for own in known),
+            id_columns.pop() if len(id_columns) == 1 else None,
+            None,
+            tuple(sorted({name for own in known for name in own.pooled_columns})),
+            tuple(sorted({name for own in known for name in own.decorrelated_columns})),
+            sum(own.truncated_components for own in known),
+            sum(m.disclosure.unchecked_shards if m.disclosure else len(m.shards) for m in models),
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Fitted(Mixture):
     """All that a model file holds."""
@@ -38,6 +69,7 @@ class Fitted(Mixture):
     statistics: Statistics | None = None  # of each component, with no floor or shrinkage
     detail: Statistics | None = None  # the same rows in more, smaller groups
     record: Record = field(default_factory=Record)
+    disclosure: Disclosure | None = None  # None if the rows did not pass this release's gate
 
     def own_statistics(self) -> Statistics:
         """The stored statistics or, for a model without, what its parameters imply."""

@@ -1,68 +1,226 @@
-"""What a fit must pass before it becomes a model that may be written."""
+"""What rows must pass before a model of them may be written. docs/disclosure.md has the rules."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 
 import numpy as np
 
+from shardfuse.engine.dataset import Dataset
 from shardfuse.engine.e_step import Expectation, e_step
-from shardfuse.engine.em import em
+from shardfuse.engine.em import Run, em
+from shardfuse.engine.scoring import pool_log_shares
+from shardfuse.errors import ShardfuseError, warn
 from shardfuse.families.product import Product
 from shardfuse.fitting.finish import finish
-from shardfuse.fitting.fit import Fit
+from shardfuse.fitting.fit import Fit, FitOptions, fit_dataset, prepare_fit
 from shardfuse.fitting.summary import finer_summary
-from shardfuse.mixture.estimation import erase_cells, estimate, with_prior
-from shardfuse.mixture.fitted import Fitted
-from shardfuse.mixture.mixture import Mixture
+from shardfuse.mixture.alignment import as_start
+from shardfuse.mixture.estimation import estimate, regularise, storable, with_prior
+from shardfuse.mixture.fitted import Disclosure, Fitted
+from shardfuse.mixture.labels import POOL
+from shardfuse.mixture.mixture import Mixture, Size
 from shardfuse.mixture.reduction import merge_small
+from shardfuse.privacy.counting import (
+    EVERY_ROW,
+    Headcount,
+    Shards,
+    all_together,
+    one_shard,
+    too_few,
+)
+from shardfuse.privacy.covariances import decorrelate, dominated_cells, rows_needed, truncate
+from shardfuse.privacy.labels import with_family, with_rare_labels_pooled
+from shardfuse.privacy.small_groups import (
+    CellSuppression,
+    Settled,
+    suppress_small,
+    with_counts_gathered,
+)
+from shardfuse.privacy.summary import release_summary
 from shardfuse.statistics.statistics import Statistics
-from shardfuse.table import Array
+from shardfuse.table import Array, Table
 
 LAST_ITER = 10  # after a suppression, for the other components to adapt
 
 
-def release(fit: Fit) -> Fitted:
-    """Suppress what rests on too few rows, and return the finished model."""
-    fit, family, min_rows = _with_rare_cells_missing(fit), fit.data.family, fit.options.min_rows
-    model = finish(fit)
-    if not fit.options.detail or fit.fine is None or model.components == 1:
+def fit_and_release(table: Table, family: Product, options: FitOptions) -> Fitted:
+    """Fit one table, and return a model that may be sent."""
+    data, min_rows = prepare_fit(table, family, options), options.min_rows
+    refuse_small_shard(data, min_rows)
+    data = with_family(data, with_rare_labels_pooled(one_shard(data), data.family, min_rows))
+    if options.init is not None:
+        options = replace(options, init=as_start(options.init, data.family))
+    fit = fit_dataset(data, options)
+    # With `max_iter`, the caller counts the steps.
+    adapt = partial(_further_steps, fit) if options.max_iter is None else None
+    settled = suppress_small(one_shard(data), fit.run, min_rows, adapt)
+    released = _Released.of(one_shard(data), settled, min_rows)
+    run = replace(settled.run, statistics=released.statistics)
+    data = _without_lost_columns(fit, run.statistics)
+    model = _recorded(finish(replace(fit, data=data, run=run)), released, min_rows)
+    return _with_pools_scored(_with_detail(model, fit, released), data)
+
+
+def release_run(shards: Shards, run: Run, rows: float, size: Size, min_rows: int) -> Fitted:
+    """Return a model that may be sent, from exact EM steps over several shards."""
+    family = run.mixture.family
+    released = _Released.of(shards, suppress_small(shards, run, min_rows, None), min_rows)
+    statistics = storable(family, released.statistics)
+    # One component's estimate is regularised as in `fit`. A mixture's stays the exact EM step.
+    single = len(statistics) == 1
+    mixture = estimate(
+        family, regularise(family, statistics, size == "auto") if single else statistics
+    )
+    model = Fitted(family, mixture.weights, mixture.parameters, rows, (), statistics)
+    return _recorded(model, released, min_rows)
+
+
+def release_combined(model: Fitted, inputs: Sequence[Fitted]) -> Fitted:
+    """Give a combined model its inputs' record, and no component under their threshold.
+
+    It is computed from their files alone, so it can reveal nothing that they do not.
+    """
+    if (disclosure := Disclosure.of_all(inputs)) is None:
         return model
-    detail = finer_summary(fit.data, fit.fine, fit.run, min_rows)
-    return replace(model, detail=detail and suppress(family, detail, min_rows))
+    model = replace(model, disclosure=disclosure)
+    if model.statistics is None or disclosure.unchecked_shards or model.record.slots:
+        return model
+    statistics, kept = merge_small(model.family, model.statistics, disclosure.min_rows)
+    if len(kept) == model.components:
+        return model
+    mixture = estimate(model.family, regularise(model.family, statistics, size_was_chosen=True))
+    return replace(
+        model, weights=mixture.weights, parameters=mixture.parameters, statistics=statistics
+    )
 
 
-def rare_cells(family: Product, statistics: Statistics, min_rows: int) -> Array:
-    """Mark the (K, n_columns) cells in which a component observed fewer than `min_rows` rows."""
-    share = family.by_column([block.observed_share for block in statistics.blocks])
-    few = share * statistics.effective_n[:, None] < min_rows * (1 - 1e-6)
-    return few & (share < 1 - 1e-6) & (share > 0)
+def refuse_small_shard(data: Dataset, min_rows: int) -> None:
+    """Refuse a shard that has enough rows, but too few by their weights or by their people."""
+    if data.table.subjects is None:
+        size, problem = data.n_samples, ""
+    else:
+        counted = Headcount.of(data, all_together(data, EVERY_ROW), 1, EVERY_ROW)
+        size, problem = counted.size_for_means[0], "one person has most of the rows"
+        if too_few(people := counted.people[0], min_rows):
+            problem = f"{people:g} person(s) are fewer than --min-rows {min_rows}"
+    if not too_few(size, min_rows):
+        return
+    if not problem or (too_few(data.n_samples, min_rows) and data.has_effective_n):
+        problem = (
+            f"by their weights the rows count as {data.n_samples:.3g}, fewer than --min-rows "
+            f"{min_rows}"
+        )
+    raise ShardfuseError(
+        f"{data.table.name}: {problem}, so a model would give them away; gather more rows, or "
+        "lower --min-rows"
+    )
 
 
-def suppress(family: Product, statistics: Statistics, min_rows: int) -> Statistics:
-    """Erase the rare cells, since their moments would disclose the few rows behind them."""
-    return erase_cells(family, statistics, rare_cells(family, statistics, min_rows))
+@dataclass(frozen=True)
+class _Released:
+    """The components' statistics after every suppression, and what was changed in them."""
+
+    statistics: Statistics
+    settled: Settled
+    truncated: Array  # (K,)
+    decorrelated: Array  # (K, n_columns)
+
+    @classmethod
+    def of(cls, shards: Shards, settled: Settled, min_rows: int) -> "_Released":
+        family, statistics = settled.run.mixture.family, settled.run.statistics
+        dominated, _ = dominated_cells(shards, family, statistics, settled.grouping, min_rows)
+        dominated &= ~settled.cells.pooled
+        truncated = too_few(settled.sizes, rows_needed(statistics, min_rows))
+        statistics = truncate(decorrelate(family, statistics, dominated), settled.sizes, min_rows)
+        return cls(statistics, settled, truncated, dominated)
 
 
-def _with_rare_cells_missing(fit: Fit) -> Fit:
-    """Repeat the last EM steps with the rare cells counted as missing, until none is left."""
-    data, family, run, min_rows = fit.data, fit.data.family, fit.run, fit.options.min_rows
-    if fit.options.max_iter is not None:  # the caller counts the steps
-        return replace(fit, run=replace(run, statistics=suppress(family, run.statistics, min_rows)))
+def _further_steps(fit: Fit, run: Run, cells: CellSuppression) -> Run:
+    """Go on with EM, with the suppressed cells counted as missing."""
+    family = fit.data.family
 
     def m_step(family: Product, statistics: Statistics) -> Mixture:
         return estimate(family, statistics if fit.options.init else with_prior(statistics))
 
+    def step(mixture: Mixture, single: bool) -> Expectation:
+        result = e_step(fit.data, mixture, single)
+        return replace(result, statistics=cells.apply(family, result.statistics))
+
     schedule = replace(fit.schedule, max_iter=LAST_ITER, min_rows=0, m_step=m_step, momentum=False)
-    while (rare := rare_cells(family, run.statistics, min_rows)).any():
-        cells = rare | (family.observed(run.statistics) == 0)
+    last = em(step, m_step(family, run.statistics), schedule)
+    slots = run.slots[last.slots]
+    return replace(last, iterations=run.iterations, converged=run.converged, slots=slots)
 
-        def step(mixture: Mixture, single: bool, cells: Array = cells) -> Expectation:
-            result = e_step(data, mixture, single)
-            erased = cells if len(cells) == mixture.components else np.zeros_like(cells[:1])
-            return replace(result, statistics=erase_cells(family, result.statistics, erased))
 
-        last = em(step, m_step(family, erase_cells(family, run.statistics, cells)), schedule)
-        statistics, kept = merge_small(family, last.statistics, min_rows)
-        slots = run.slots[last.slots[kept]]
-        mixture = m_step(family, statistics)
-        run = replace(run, mixture=mixture, statistics=statistics, loglik=last.loglik, slots=slots)
-    return replace(fit, run=run)
+def _with_detail(model: Fitted, fit: Fit, released: _Released) -> Fitted:
+    """Add the finer summary, if there is one to add."""
+    data, min_rows, cells = fit.data, fit.options.min_rows, released.settled.cells
+    if not fit.options.detail or fit.fine is None or model.components == 1:
+        return model
+    single = fit.schedule.single and not fit.schedule.exact_finish  # as in EM's last step
+    run, whole = replace(released.settled.run, statistics=released.statistics), released.truncated
+    merged_into = released.settled.grouping.merged_into
+    nested = (
+        None if whole.all() else finer_summary(data, fit.fine, run, merged_into, min_rows, single)
+    )
+    if nested is None:
+        return model
+    hidden = released.decorrelated | cells.erased | cells.pooled
+    components = with_counts_gathered(
+        data.family, run.statistics, run.statistics, cells.pooled, min_rows
+    )
+    detail, least = release_summary(data, nested, components, whole, hidden, min_rows)
+    if len(detail) == model.components or model.disclosure is None:
+        return model
+    disclosure = replace(
+        model.disclosure, smallest_group=min(least, float(released.settled.sizes.min()))
+    )
+    return replace(model, detail=detail, disclosure=disclosure)
+
+
+def _recorded(model: Fitted, released: _Released, min_rows: int) -> Fitted:
+    """Note in the model what was suppressed."""
+    family, pooled = model.family, released.settled.cells.pooled
+    assert model.statistics is not None
+    disclosure = Disclosure(
+        min_rows,
+        smallest_group=float(released.settled.sizes.min()),
+        pooled_columns=tuple(compress(family.columns, pooled)),
+        decorrelated_columns=tuple(
+            compress(family.columns, np.any(released.decorrelated, axis=0).tolist())
+        ),
+        truncated_components=int(released.truncated.sum()),
+    )
+    statistics = with_counts_gathered(
+        family, model.statistics, released.statistics, pooled, min_rows
+    )
+    return replace(model, statistics=statistics, disclosure=disclosure)
+
+
+def _without_lost_columns(fit: Fit, statistics: Statistics) -> Dataset:
+    """Empty the columns that suppression took from every component, so that no score uses them."""
+    data = fit.data
+    before, after = (data.family.observed(s).any(0) for s in (fit.run.statistics, statistics))
+    if not (lost := before & ~after).any():
+        return data
+    names = ", ".join(repr(data.family.columns[index]) for index in np.flatnonzero(lost))
+    warn(
+        f"{data.table.name}: {names} treated as empty, as the values count as fewer than "
+        f"--min-rows {fit.options.min_rows}"
+    )
+    table = data.table.through(lambda rows: np.where(lost, np.nan, rows))
+    return replace(data, table=table, has_missing=data.has_missing | lost)
+
+
+def _with_pools_scored(model: Fitted, data: Dataset) -> Fitted:
+    """Make the stored score that of `eval`, which gives a pooled label only a share of its pool."""
+    if model.record.loglik is None or all(POOL not in own for own in model.family.labels.values()):
+        return model
+    shares = (
+        data.weighted_sum(pool_log_shares(model, data.table.rows(span)), span)
+        for span in data.table.spans()
+    )
+    loglik = model.record.loglik + sum(shares) / data.weight
+    return replace(model, record=replace(model.record, loglik=loglik))

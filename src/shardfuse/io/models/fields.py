@@ -9,6 +9,7 @@ from shardfuse.table import Array
 
 
 def read_value(document: Any, key: str, *kinds: type, default: Any = None) -> Any:
+    """Return a value of exactly one of these types, so that a boolean is no number."""
     value = document.get(key, default) if isinstance(document, dict) else None
     if type(value) not in kinds:
         names = {dict: "an object", list: "a list", str: "text", bool: "true or false"}
@@ -17,7 +18,14 @@ def read_value(document: Any, key: str, *kinds: type, default: Any = None) -> An
     return value
 
 
+def read_count(document: Any, key: str) -> int:
+    if not 0 <= (value := read_value(document, key, int)) < 2**63:
+        raise ShardfuseError(f"{key!r} must be a whole number from 0")
+    return value
+
+
 def read_texts(document: Any, key: str, limit: int) -> list[str]:
+    """Return a list of 1 to `limit` distinct strings."""
     values = read_value(document, key, list)
     if not 0 < len(values) <= limit or not all(isinstance(value, str) for value in values):
         raise ShardfuseError(f"{key!r} must be a list of 1 to {limit:,} pieces of text")
@@ -29,7 +37,7 @@ def read_texts(document: Any, key: str, limit: int) -> list[str]:
 def read_numbers(
     document: Any, key: str, shape: tuple[int, ...] | None, least: float = -1e301
 ) -> Array:
-    """`shape` None takes one list of any length."""
+    """Return a float64 array of this shape or, if `shape` is None, a vector of any length."""
     given = read_value(document, key, list)
     try:
         values = np.array(given)

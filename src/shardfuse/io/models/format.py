@@ -12,10 +12,10 @@ from shardfuse.families.base import Family
 from shardfuse.families.product import Product
 from shardfuse.families.registry import parse_family
 from shardfuse.fitting.fit import check_size
-from shardfuse.io.models.fields import read_numbers, read_texts, read_value
+from shardfuse.io.models.fields import read_count, read_numbers, read_texts, read_value
 from shardfuse.io.models.shard_list import read_shards, write_shards
 from shardfuse.limits import MAX_CATEGORIES, MAX_COLUMNS
-from shardfuse.mixture.fitted import Fitted, Record
+from shardfuse.mixture.fitted import Disclosure, Fitted, Record
 from shardfuse.mixture.shard import Shard
 from shardfuse.statistics.moments import Moments
 from shardfuse.statistics.statistics import Statistics
@@ -60,6 +60,9 @@ def to_document(model: Fitted) -> dict[str, Any]:
     if family.resolution.any():
         document["step"] = _plain(family.resolution)
     document["record"] = {k: v for k, v in asdict(model.record).items() if v is not None}
+    if model.disclosure is not None:
+        entries = asdict(model.disclosure).items()
+        document["disclosure"] = {k: v for k, v in entries if v or k == "min_rows"}
     document["shards"] = write_shards(model.shards)
     document["checksum"] = _checksum(model)
     for key, statistics in (("statistics", model.statistics), ("detail", model.detail)):
@@ -113,7 +116,7 @@ def from_document(document: Any, name: str | None) -> Fitted:
     for factor, own in family.each(parameters):
         factor.validate(own)
 
-    model = Fitted(family, weights, parameters, float(rows))
+    model = Fitted(family, weights, parameters, float(rows), disclosure=_disclosure(document))
     checksum = _checksum(model)
     model = replace(model, shards=read_shards(document) or (Shard.of(name, checksum),))
     record = _record(document, len(weights))
@@ -177,6 +180,24 @@ def _record(document: dict[str, Any], components: int) -> Record:
     if "na_values" in fields:
         fields["na_values"] = tuple(read_texts(given, "na_values", MAX_CATEGORIES))
     return Record(**{**fields, "slots": tuple(slots) or None})
+
+
+def _disclosure(document: dict[str, Any]) -> Disclosure | None:
+    if "disclosure" not in document:
+        return None
+    given = read_value(document, "disclosure", dict)
+    fields: dict[str, Any] = {"min_rows": read_count(given, "min_rows")}
+    for key in given.keys() & {"truncated_components", "unchecked_shards"}:
+        fields[key] = read_count(given, key)
+    for key in given.keys() & {"pooled_columns", "decorrelated_columns"}:
+        fields[key] = tuple(read_texts(given, key, MAX_COLUMNS))
+    if "id_column" in given:
+        fields["id_column"] = read_value(given, "id_column", str)
+    if "smallest_group" in given:
+        fields["smallest_group"] = read_value(given, "smallest_group", float, int)
+        if not 0 <= fields["smallest_group"] < 1e308:
+            raise ShardfuseError("'smallest_group' must be a finite number from 0")
+    return Disclosure(**fields)
 
 
 def _statistics(document: dict[str, Any], key: str, model: Fitted) -> Statistics | None:
