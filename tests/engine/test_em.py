@@ -80,6 +80,18 @@ def test_units_and_offsets_change_only_the_units(kind, powers, offsets, size):
     assert np.abs(difference).mean() < 2e-3
 
 
+def has_a_reason_to_refuse(rows, family, size):
+    values = rows[~np.isnan(rows)]
+    outside = {
+        "gamma": values <= 0,
+        "lognormal": values <= 0,
+        "poisson": values != np.abs(np.rint(values)),
+    }
+    too_large = np.abs(values) > (2**53 if family == "poisson" else 1e150)
+    too_few = (~np.isnan(rows)).sum(0).max() < 5 or len(rows) < (1 if size == "auto" else size)
+    return too_few or too_large.any() or np.any(outside.get(family, False))
+
+
 @pytest.mark.filterwarnings("ignore::shardfuse.ShardfuseWarning")
 @settings(max_examples=120)
 @given(
@@ -96,7 +108,8 @@ def test_units_and_offsets_change_only_the_units(kind, powers, offsets, size):
 def test_any_table_gives_a_valid_model_or_a_refusal(rows, family, size, tmp_path):
     try:
         model = shardfuse.fit(rows, family, size)
-    except shardfuse.ShardfuseError:
+    except shardfuse.ShardfuseError as error:
+        assert has_a_reason_to_refuse(rows, family, size), error
         return
     model.save(tmp_path / "model.json")
     loaded = shardfuse.load(tmp_path / "model.json")

@@ -98,6 +98,15 @@ def test_skipping_distant_pairs_changes_nothing(name):
         assert (np.abs(ours.parameters["mean"] - means) < error * rows.std(0)).all()
 
 
+@pytest.mark.parametrize("apart", [0.3, 10, 3e3])
+def test_tied_components_share_a_whitener_only_where_nothing_cancels(apart):
+    rng = np.random.default_rng(0)
+    rows = blobs(0, 2000, 30, 1) + apart * rng.normal(size=(4, 30))[rng.integers(4, size=2000)]
+    model = shardfuse.fit(rows, components=4, covariance="tied", detail=False)
+    assert (whiteners(model, rows, Precision.SINGLE).tied_means is not None) == (apart < 1)
+    assert_agrees_with_textbook(model, rows)
+
+
 def test_far_rows_keep_their_digits_in_any_memory_order():
     rows = blobs(0, 12_000, 40, 4, apart=0.2)
     model = shardfuse.fit(rows, components=4, restarts=1, max_iter=2, detail=False)

@@ -13,6 +13,7 @@ from shardfuse.fitting import fit as fitting
 from shardfuse.fitting.initialise import Start
 from shardfuse.fitting.search import Search
 from shardfuse.fitting.split_merge import move_redundant
+from shardfuse.fusion.methods import kl
 from shardfuse.mixture.mixture import Mixture
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.table import Table
@@ -38,6 +39,18 @@ def test_a_spare_component_goes_to_the_cluster_that_has_none():
         found = move_redundant(Search(data, np.random.default_rng(0), 3), stuck, 1e-3)
     assert stuck.mixture.weights.min() > 0.2
     np.testing.assert_allclose(np.sort(found.mixture.weights), sorted(SHARES), atol=0.015)
+
+
+def test_the_kl_average_moves_a_component_from_a_poor_start():
+    rng = np.random.default_rng(0)
+    which = rng.choice(3, 3000, p=SHARES)
+    rows = rng.normal(size=(3000, 2)) + np.array([[0, 0], [30, 0], [30, 8]])[which]
+    family = shardfuse.fit(rows, "gaussian").family
+    data = Dataset(Table("rows", family.columns, rows), family, np.zeros(2, dtype=bool))
+    misled = summarise(data, np.where(which == 0, rows[:, 0] > 0, 2))
+    with limit_cores():
+        found = kl._best_start(Search(data, rng, 5), [misled], margin=0)
+    np.testing.assert_allclose(np.sort(found.mixture.weights), sorted(SHARES), atol=0.02)
 
 
 def test_too_many_components_cost_less_than_in_scikit_learn():

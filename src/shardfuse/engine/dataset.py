@@ -21,6 +21,7 @@ class Dataset:
     family: Product
     has_missing: Array  # (n_columns,)
     weights_are_counts: bool = False  # each row stands for that many identical observations
+    observed_share: Array | float = 1.0  # of the rows, in each column; known only for a whole shard
     cache_bytes: int = CACHE_BYTES
 
     def __len__(self) -> int:
@@ -76,14 +77,6 @@ class Dataset:
         """Return each row's log base measure, or None if it is 0 for this family."""
         terms = [base for f, x in self.parts(span) if (base := f.log_base(x)) is not None]
         return reduce(add, terms) if terms else None
-
-    @cached_property
-    def observed_share(self) -> Array:
-        """The share of the rows in which each column has a value."""
-        if not self.has_missing.any():
-            return np.ones(len(self.has_missing))
-        missing = sum(np.isnan(self.table.rows(span)).sum(0) for span in self.table.spans())
-        return 1 - np.asarray(missing) / len(self)
 
     @cached_property
     def mean_log_base(self) -> float:

@@ -83,6 +83,10 @@ class Shrinkable(ABC):
         """Return moments whose maximum-likelihood estimate predicts new rows better."""
 
     @abstractmethod
+    def independent(self) -> Family:
+        """Return the family in which the same columns are independent."""
+
+    @abstractmethod
     def has_mle(self, observed_share: Array, n_samples: float) -> bool:
         """Say whether so many rows, with this share of each column, bound the likelihood."""
 

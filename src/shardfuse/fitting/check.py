@@ -1,14 +1,18 @@
 """Checking EM's result against the rows that it was fitted to."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from shardfuse.engine.dataset import Dataset
-from shardfuse.engine.e_step import e_step, summarise
+from shardfuse.engine.e_step import summarise
 from shardfuse.engine.em import Run
 from shardfuse.errors import warn
+from shardfuse.families.base import OwnMoments
+from shardfuse.families.capabilities import Shrinkable
 from shardfuse.mixture.checks import moved_columns
-from shardfuse.mixture.estimation import regularise
 from shardfuse.mixture.mixture import Mixture
+from shardfuse.statistics.moments import FullMoments
 
 MARGIN = 0.1  # nats per row by which a run may trail one component, beside what its priors cost
 
@@ -16,24 +20,36 @@ MARGIN = 0.1  # nats per row by which a run may trail one component, beside what
 def checked(data: Dataset, run: Run) -> Run:
     """Return the run if it is sound, and otherwise one component, with a warning.
 
-    One component takes no search, so any run should score as well and keep the same moments.
+    One component of independent columns takes no search and no imputation, so any run should
+    score as well and keep its moments.
     """
-    family, has_missing = data.family, data.has_missing.any()
     if np.isnan(run.loglik) and len(run.statistics) == 1:  # a closed form, with no E-step
         return run
-    total = run.statistics.total()
-    if has_missing or not np.isfinite(run.loglik):
-        total = summarise(data)
-    single = Mixture.estimate(family, regularise(family, total, size_was_chosen=True))
-    if has_missing:
-        baseline = e_step(data, single, single=True, cache=False).loglik
+    family = data.family
+    factors = tuple(f.independent() if isinstance(f, Shrinkable) else f for f in family.factors)
+    plain = replace(family, factors=factors)
+    if data.has_missing.any() or not np.isfinite(run.loglik):
+        total = summarise(replace(data, family=plain))
     else:
-        baseline = float(family.expected_loglik(single.parameters, total, paired=True)[0])
+        pairs = zip(family.factors, run.statistics.total().blocks, strict=True)
+        blocks = (m.by_column() if isinstance(f, Shrinkable) else m for f, m in pairs)
+        total = run.statistics.total().with_blocks(blocks)
+    baseline = float(plain.expected_loglik(plain.estimate(total), total, paired=True)[0])
     margin = MARGIN + family.free_parameters(len(run.statistics)) / data.n_samples
     if run.loglik > baseline - margin and not moved_columns(family, total, run.statistics).any():
         return run
     warn(
-        f"{data.table.name}: EM broke down, so the model is one plain component; look for absurd "
-        "values, and for columns that are nearly empty"
+        f"{data.table.name}: EM broke down, so the model is one component of independent columns; "
+        "look for absurd values, and for columns that are nearly empty"
     )
+    total = total.with_blocks(map(_as_type_of, run.statistics.blocks, total.blocks))
+    single = Mixture.estimate(family, total)
     return Run(single, total, baseline, run.iterations, True, np.zeros(1, dtype=int))
+
+
+def _as_type_of(wanted: OwnMoments, moments: OwnMoments) -> OwnMoments:
+    if type(wanted) is type(moments):
+        return moments
+    return FullMoments(
+        moments.weight, moments.observed, moments.mean, np.diag(moments.variance[0])[None]
+    )

@@ -67,9 +67,7 @@ class _Initialiser:
             int(max(data.n_samples, len(data))) // least,
             MAX_PARAMETERS // data.family.stored_numbers,
         )
-        if largest < 2 or not has_mle(
-            data.family, np.ones(len(data.family.columns)), len(data) / 2
-        ):
+        if largest < 2 or not has_mle(data.family, 1.0, len(data) / 2):
             return Start(None)
 
         def overfit(size: int) -> tuple[Search, Run]:

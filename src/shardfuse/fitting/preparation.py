@@ -50,7 +50,8 @@ def prepare(table: Table, family: Product, min_rows: int, sort: bool = False) ->
             "is only a floor"
         )
     family = family.with_resolution(resolution)
-    return Dataset(table, family, has_missing, weights_are_counts(table, family))
+    observed_share = np.where(rare, 0, n_values / len(table))
+    return Dataset(table, family, has_missing, weights_are_counts(table, family), observed_share)
 
 
 def without_wild_rows(data: Dataset, too_few: int, model: Mixture | None = None) -> Dataset:

@@ -41,13 +41,14 @@ def with_prior(statistics: Statistics) -> Statistics:
     )
 
 
-def has_mle(family: Product, observed_share: Array, n_samples: float) -> bool:
+def has_mle(family: Product, observed_share: Array | float, n_samples: float) -> bool:
     """Say whether one component has enough complete rows for its MLE to exist.
 
     `observed_share` is the share of the rows in which each column has a value.
     """
+    shares = np.broadcast_to(observed_share, len(family.columns))
     return all(
-        factor.has_mle(observed_share[at], n_samples)
+        factor.has_mle(shares[at], n_samples)
         for factor, at in zip(family.factors, family.positions, strict=True)
         if isinstance(factor, Shrinkable)
     )

@@ -16,7 +16,7 @@ from shardfuse.families.capabilities import (
     Shrinkable,
     weighted_average,
 )
-from shardfuse.families.gaussian.diagonal import MEANS, antithetic_noise
+from shardfuse.families.gaussian.diagonal import MEANS, DiagonalGaussian, antithetic_noise
 from shardfuse.families.gaussian.kernels.missing import MissingKernel
 from shardfuse.families.gaussian.kernels.split import SplitKernel
 from shardfuse.families.gaussian.kernels.two_pass import TwoPassFullKernel
@@ -146,6 +146,9 @@ class CorrelatedGaussian(Family, MomentMatching, ProfileLikelihood, Shrinkable):
         white, _ = whitener((noise.mT * weights[:, None]) @ noise)
         rows = noise @ (square_root(moments.covariance) @ white).mT
         return np.add(rows, moments.mean[:, None], out=rows), weights
+
+    def independent(self) -> Family:
+        return DiagonalGaussian(columns=self.columns)
 
     def has_mle(self, observed_share: Array, n_samples: float) -> bool:
         share = observed_share[observed_share > 0]

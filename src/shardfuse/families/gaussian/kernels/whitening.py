@@ -23,9 +23,9 @@ from shardfuse.families.kernel import (
 from shardfuse.statistics.moments import FullMoments
 from shardfuse.table import Array
 
-NEGLIGIBLE_NATS = (
-    25  # nats behind a row's best component, where a density's digits no longer matter
-)
+NEGLIGIBLE_NATS = 25  # behind a row's best component, where a density's digits no longer matter
+# Half the squared distance of a mean from the first, up to which it may be expanded as a square.
+MAX_TIED_DISTANCE = {Precision.SINGLE: 250, Precision.DOUBLE: 5e5}
 PROBE_ROWS = 64
 PICKED_COST = 4  # of scoring a picked row, in rows of a whole chunk
 
@@ -34,6 +34,7 @@ class Whiteners(NamedTuple):
     affine: Array  # (K, columns, 1 + columns)
     bands: list[Array]
     screen: list[Array]  # the leading bands in float32, if they spare scoring most pairs
+    tied_means: Array | None  # (K, columns), whitened, if one whitener serves all components
     error_bounds: Array  # (K,): of each component's scatter matrix
 
 
@@ -77,13 +78,27 @@ class WhiteningKernel(Kernel):
         # Rows are whitened before anything is squared, so densities feel only the bound's root.
         # Sums of squares feel all of it, and are taken in float64 where it is high.
         error_bound = float(np.sqrt(error_bounds.max()))
-        costs = [1.0]
-        if self.spec.only_factor and error_bound < MAX_SINGLE_ERROR and self.probe.size:
+        tied_means, costs = self._tied_means(affine), [1.0]
+        if (
+            tied_means is None
+            and self.spec.only_factor
+            and error_bound < MAX_SINGLE_ERROR
+            and self.probe.size
+        ):
             costs += self._screening_costs(peak, affine)
         depth = int(np.argmin(costs))
         screen = [band.astype(np.float32, copy=False) for band in bands[:depth]]
         affine = affine.astype(self.dtype, copy=False)
-        return Terms(error_bound, Whiteners(affine, bands, screen, error_bounds), peak)
+        return Terms(error_bound, Whiteners(affine, bands, screen, tied_means, error_bounds), peak)
+
+    def _tied_means(self, affine: Array) -> Array | None:
+        """Return the means as the first whitener sees them, if it is the same as all others."""
+        means = affine[0, :, 0] - affine[:, :, 0]
+        if len(affine) > 1 and np.vecdot(means, means).max() < MAX_TIED_DISTANCE[self.precision]:
+            return (
+                means.astype(self.dtype) if (affine[:, :, 1:] == affine[0, :, 1:]).all() else None
+            )
+        return None
 
     def _screening_costs(self, peak: Array, affine: Array) -> list[float]:
         """Try screening by each number of bands on a few rows. Scoring all bands costs 1."""
@@ -105,7 +120,12 @@ class WhiteningKernel(Kernel):
 
     def log_density(self, terms: Terms, chunk: Array) -> tuple[Array, Array]:
         assert terms.log_peak is not None
-        affine, bands, screen, error_bounds = terms.arrays
+        affine, bands, screen, tied_means, error_bounds = terms.arrays
+        if tied_means is not None:
+            white = affine[0] @ chunk
+            densities = 2 * tied_means @ white - np.einsum("jn,jn->n", white, white)
+            densities += (terms.log_peak - np.vecdot(tied_means, tied_means))[:, None]
+            return densities, error_bounds
         if screen:
             return self._screened(terms.log_peak, affine, screen, chunk), error_bounds
         return self._densities(terms.log_peak, bands, chunk), error_bounds
