@@ -94,7 +94,7 @@ def e_step(
 def summarise(data: Dataset, groups: Array | None = None, single: bool = False) -> Statistics:
     """Return the statistics of all rows, or by (n,) group numbers, or by (K, n) responsibilities.
 
-    A missing value gets its column's own mean and variance, as there is no model to fill it from.
+    In correlated columns, missing values get only a crude imputation, from which EM can start.
     """
     plain = groups is None and data.table.weights is None
     given = np.broadcast_to(1.0, (1, len(data))) if groups is None else groups

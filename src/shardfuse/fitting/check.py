@@ -1,18 +1,15 @@
 """Checking EM's result against the rows that it was fitted to."""
 
-from dataclasses import replace
 
 import numpy as np
 
 from shardfuse.engine.dataset import Dataset
-from shardfuse.engine.e_step import summarise
 from shardfuse.engine.em import Run
+from shardfuse.engine.independence import independent, observed_moments, without_correlations
 from shardfuse.errors import warn
-from shardfuse.families.base import OwnMoments
 from shardfuse.families.capabilities import Shrinkable
 from shardfuse.mixture.checks import moved_columns
 from shardfuse.mixture.mixture import Mixture
-from shardfuse.statistics.moments import FullMoments
 
 MARGIN = 0.1  # nats per row by which a run may trail one component, beside what its priors cost
 
@@ -25,11 +22,9 @@ def checked(data: Dataset, run: Run) -> Run:
     """
     if np.isnan(run.loglik) and len(run.statistics) == 1:  # a closed form, with no E-step
         return run
-    family = data.family
-    factors = tuple(f.independent() if isinstance(f, Shrinkable) else f for f in family.factors)
-    plain = replace(family, factors=factors)
+    family, plain = data.family, independent(data.family)
     if data.has_missing.any() or not np.isfinite(run.loglik):
-        total = summarise(replace(data, family=plain))
+        total = observed_moments(data)
     else:
         pairs = zip(family.factors, run.statistics.total().blocks, strict=True)
         blocks = (m.by_column() if isinstance(f, Shrinkable) else m for f, m in pairs)
@@ -42,14 +37,6 @@ def checked(data: Dataset, run: Run) -> Run:
         f"{data.table.name}: EM broke down, so the model is one component of independent columns; "
         "look for absurd values, and for columns that are nearly empty"
     )
-    total = total.with_blocks(map(_as_type_of, run.statistics.blocks, total.blocks))
+    total = without_correlations(family, total)
     single = Mixture.estimate(family, total)
     return Run(single, total, baseline, run.iterations, True, np.zeros(1, dtype=int))
-
-
-def _as_type_of(wanted: OwnMoments, moments: OwnMoments) -> OwnMoments:
-    if type(wanted) is type(moments):
-        return moments
-    return FullMoments(
-        moments.weight, moments.observed, moments.mean, np.diag(moments.variance[0])[None]
-    )

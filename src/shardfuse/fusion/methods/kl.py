@@ -15,10 +15,10 @@ from shardfuse.fusion.sources import pool
 from shardfuse.fusion.task import Outcome, Task
 from shardfuse.mixture.mixture import Mixture
 from shardfuse.mixture.reduction import merge_small
+from shardfuse.privacy import MIN_ROWS
 from shardfuse.progress import report, watching
 from shardfuse.statistics.statistics import Statistics, stack
 
-MIN_ROWS = 5
 MAX_MARGIN = 0.02  # nats per row that EM on the draws must gain, however few they are
 
 
