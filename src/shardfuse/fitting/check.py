@@ -1,6 +1,5 @@
 """Checking EM's result against the rows that it was fitted to."""
 
-
 import numpy as np
 
 from shardfuse.engine.dataset import Dataset

@@ -11,7 +11,13 @@ from shardfuse.errors import ShardfuseError, warn
 from shardfuse.fitting.budgets import MAX_ITER
 from shardfuse.fitting.fit import Fit
 from shardfuse.fitting.split_merge import MAYBE_REDUNDANT, redundant_groups
-from shardfuse.mixture.estimation import estimate, heaviest_first, regularise, storable
+from shardfuse.mixture.estimation import (
+    estimate,
+    estimate_after_exact_step,
+    heaviest_first,
+    regularise,
+    storable,
+)
 from shardfuse.mixture.fitted import Fitted, Record
 from shardfuse.mixture.mixture import Mixture
 from shardfuse.statistics.moments import FullMoments
@@ -31,7 +37,7 @@ def finish(fit: Fit) -> Fitted:
         regularised = regularise(family, statistics, size_was_chosen=options.asked != 1)
         mixture = estimate(family, _shrink_redundant(data, run, regularised))
     else:
-        mixture = estimate(family, statistics)
+        mixture = estimate_after_exact_step(family, statistics)
     loglik = _training_loglik(data, mixture, statistics)
     if not np.isfinite(loglik):
         raise ShardfuseError(

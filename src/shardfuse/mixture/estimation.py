@@ -6,9 +6,10 @@ from shardfuse.families.capabilities import LeaveOneOut, Shrinkable
 from shardfuse.families.product import Product
 from shardfuse.mixture.mixture import Mixture
 from shardfuse.statistics.missing import erase, widen_unknown, with_ridge_prior, without_floor
-from shardfuse.statistics.statistics import Statistics
+from shardfuse.statistics.statistics import Statistics, stack
 from shardfuse.table import Array
 
+SPARE_ROWS = 5  # beyond the number of columns; with fewer, a covariance is all but singular
 UNDERSAMPLED = 15  # rows per component and column below which plain EM stays where it starts
 
 
@@ -71,6 +72,20 @@ def regularise(
         else moments
         for factor, moments, _ in family.blocks(with_prior(statistics))
     )
+
+
+def estimate_after_exact_step(family: Product, statistics: Statistics) -> Mixture:
+    """Return the plain M-step, but regularise each component whose MLE hardly exists.
+
+    Its covariance would be singular, or nearly so, and no new row would have a sane score.
+    """
+    shares = family.by_column([block.observed_share for block in statistics.blocks])
+    pairs = zip(shares, statistics.effective_n - SPARE_ROWS, strict=True)
+    singular = np.array([not has_mle(family, share, n) for share, n in pairs])
+    if singular.any():
+        both = stack([statistics, regularise(family, statistics, size_was_chosen=True)])
+        statistics = both[np.arange(len(singular)) + singular * len(singular)]
+    return estimate(family, statistics)
 
 
 def heaviest_first(statistics: Statistics) -> Statistics:
