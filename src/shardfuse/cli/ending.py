@@ -10,7 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 from shardfuse.cli import console
-from shardfuse.errors import CheckFailed, ShardfuseError, ShardfuseWarning, UsageError
+from shardfuse.errors import (
+    CheckFailed,
+    ShardfuseError,
+    ShardfuseWarning,
+    UsageError,
+    omit_keywords,
+)
 
 GRACE = 5  # seconds for cleaning up after a signal
 CLOSED_PIPE = 141
@@ -70,6 +76,7 @@ def run_to_the_end(work: Callable[[], None]) -> int | str | None:
     _handle_stops(_stop)
     threading.excepthook = _thread_failed
     _prepare_streams()
+    omit_keywords()
     logging.disable()  # libraries' logs would repeat our messages, with tracebacks
     warnings.simplefilter("default", ShardfuseWarning)
     warnings.showwarning = lambda message, *_, **__: console.warning(str(message))
