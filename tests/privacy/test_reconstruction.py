@@ -41,6 +41,17 @@ def test_part_of_a_row_does_not_give_the_rest(rng, n_rows, n_columns, n_known):
         assert describe(model)["disclosure"]["truncated_components"] == 1
 
 
+@pytest.mark.parametrize(("n_rows", "n_values"), [(200, 8), (40, 19)])
+def test_the_rest_of_a_row_does_not_give_its_value_in_a_sparse_column(rng, n_rows, n_values):
+    rows = rng.normal(size=(n_rows, 20))
+    rows[n_values:, -1] = np.nan
+    start, steps = fit(rows, "gaussian"), {"max_iter": 1000, "tol": 0}
+    for min_rows, leaks in ((0, True), (5, False)):
+        moments = fit(rows, init=start, min_rows=min_rows, **steps).statistics.blocks[0]
+        error = completion_error(moments, rows[:n_values], 19)
+        assert error < 0.01 if leaks else error > 0.9
+
+
 def test_leading_directions_survive_and_enough_rows_stay_exact(rng):
     mixing = rng.normal(size=(2, 30))
     rows = rng.normal(size=(2400, 2)) @ mixing + rng.normal(0, 0.3, (2400, 30))

@@ -1,8 +1,8 @@
 """Keeping a covariance matrix from giving back the rows behind it.
 
-It can do so in two ways. Rows that are hardly more than their columns lie in a thin subspace, so
-some of a row's values determine the others. And if one row carries nearly all of a column's
-variance, that column's covariances are proportional to that row.
+Rows that are hardly more than their columns lie in a thin subspace, so some of a row's values
+determine the others. The same goes for the few rows that have a value in a sparse column. And if
+one row carries nearly all of a column's variance, that column's covariances are proportional to it.
 """
 
 from dataclasses import replace
@@ -110,6 +110,29 @@ def dominated_cells(
             if most_rows is None:
                 cells &= weight > observed / 2  # or else the group's rows went to others
     return cells, beyond
+
+
+def interpolated_cells(
+    family: Product, statistics: Statistics, sizes: Array, cell_sizes: Array, min_rows: int
+) -> Array:
+    """Mark the partly observed (K, n_columns) cells that a regression could fit exactly.
+
+    With no more values than predictors, EM learns to give each value from the rest of its row.
+    In an undersized group, which is truncated anyway, only mostly missing columns are marked.
+    """
+
+    def most_values(moments: FullMoments) -> Array:
+        n_varying = np.count_nonzero((varies := _centre_and_std(moments)[1] > 0), axis=1)
+        bound = np.where(too_few(sizes, _needed(moments, min_rows)), sizes / 2, n_varying + 1)
+        return bound[:, None] * (varies & (moments.observed_share < 1 - 1e-9))
+
+    bounds = family.by_column(
+        [
+            most_values(m) if isinstance(m, FullMoments) else 0 * m.observed
+            for m in statistics.blocks
+        ]
+    )
+    return (cell_sizes < bounds) & (min_rows > 1)
 
 
 def decorrelate(family: Product, statistics: Statistics, cells: Array) -> Statistics:

@@ -30,7 +30,13 @@ from shardfuse.privacy.counting import (
     one_shard,
     too_few,
 )
-from shardfuse.privacy.covariances import decorrelate, dominated_cells, rows_needed, truncate
+from shardfuse.privacy.covariances import (
+    decorrelate,
+    dominated_cells,
+    interpolated_cells,
+    rows_needed,
+    truncate,
+)
 from shardfuse.privacy.labels import with_family, with_rare_labels_pooled
 from shardfuse.privacy.small_groups import (
     CellSuppression,
@@ -130,11 +136,12 @@ class _Released:
     @classmethod
     def of(cls, shards: Shards, settled: Settled, min_rows: int) -> "_Released":
         family, statistics = settled.run.mixture.family, settled.run.statistics
-        dominated, _ = dominated_cells(shards, family, statistics, settled.grouping, min_rows)
-        dominated &= ~settled.cells.pooled
+        cells, _ = dominated_cells(shards, family, statistics, settled.grouping, min_rows)
+        cells |= interpolated_cells(family, statistics, settled.sizes, settled.cell_sizes, min_rows)
+        cells &= ~settled.cells.pooled
         truncated = too_few(settled.sizes, rows_needed(statistics, min_rows))
-        statistics = truncate(decorrelate(family, statistics, dominated), settled.sizes, min_rows)
-        return cls(statistics, settled, truncated, dominated)
+        statistics = truncate(decorrelate(family, statistics, cells), settled.sizes, min_rows)
+        return cls(statistics, settled, truncated, cells)
 
 
 def _further_steps(fit: Fit, run: Run, cells: CellSuppression) -> Run:

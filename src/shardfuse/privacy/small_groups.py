@@ -44,6 +44,7 @@ class Settled:
     run: Run
     cells: CellSuppression
     sizes: Array  # (K,)
+    cell_sizes: Array  # (K, n_columns)
     grouping: Likeliest
 
 
@@ -71,7 +72,7 @@ def suppress_small(
                 run = adapt(run, cells)
                 grouping = Likeliest.of(run)
         else:
-            return Settled(run, replace(cells, erased=unknown), sizes, grouping)
+            return Settled(run, replace(cells, erased=unknown), sizes, cell_sizes, grouping)
 
 
 def _with_statistics(run: Run, statistics: Statistics) -> Run:

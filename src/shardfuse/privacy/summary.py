@@ -15,6 +15,7 @@ from shardfuse.privacy.counting import group_sizes, one_shard, too_few
 from shardfuse.privacy.covariances import (
     decorrelate,
     dominated_cells,
+    interpolated_cells,
     rows_needed,
     truncate,
 )
@@ -41,6 +42,7 @@ def release_summary(
     family = data.family
     nested, sizes, cell_sizes = _merge_small(data, nested, whole, min_rows)
     rare = too_few(cell_sizes, min_rows) & (family.observed(nested.groups) > 0)
+    rare |= interpolated_cells(family, nested.groups, sizes, cell_sizes, min_rows)
     dominated, n_beyond = dominated_cells(
         one_shard(data), family, nested.groups, nested.groups_of, min_rows
     )
