@@ -41,7 +41,7 @@ def test_part_of_a_row_does_not_give_the_rest(rng, n_rows, n_columns, n_known):
         assert describe(model)["disclosure"]["truncated_components"] == 1
 
 
-@pytest.mark.parametrize(("n_rows", "n_values"), [(200, 8), (40, 19)])
+@pytest.mark.parametrize(("n_rows", "n_values"), [(200, 8), (40, 12)])
 def test_the_rest_of_a_row_does_not_give_its_value_in_a_sparse_column(rng, n_rows, n_values):
     rows = rng.normal(size=(n_rows, 20))
     rows[n_values:, -1] = np.nan
@@ -50,6 +50,15 @@ def test_the_rest_of_a_row_does_not_give_its_value_in_a_sparse_column(rng, n_row
         moments = fit(rows, init=start, min_rows=min_rows, **steps).statistics.blocks[0]
         error = completion_error(moments, rows[:n_values], 19)
         assert error < 0.01 if leaks else error > 0.9
+    assert completion_error(start.statistics.blocks[0], rows[:n_values], 19) > 0.25
+
+
+def test_exact_steps_on_wide_shards_still_score_their_rows(rng):
+    shards = [rng.normal(size=(30, 40)) + 9.0 * (np.arange(30) % 3)[:, None] for _ in range(3)]
+    start, rows = combine([fit(x, components=3) for x in shards]), np.vstack(shards)
+    steps = [fit(x, init=start, max_iter=1) for x in shards]
+    for model in (refine(start, shards), combine(steps, "pooled")):
+        assert model.logpdf(rows).mean() > start.logpdf(rows).mean() - 10
 
 
 def test_leading_directions_survive_and_enough_rows_stay_exact(rng):

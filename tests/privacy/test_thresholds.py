@@ -91,6 +91,10 @@ def test_a_column_that_is_rare_in_every_component_is_pooled(rng, family):
     for model in (fit(rows, family, 3), refine(start, [rows], 1), fit(rows, init=start)):
         centres, _ = model.family.describe(model.parameters)
         np.testing.assert_allclose(centres[:, 2], np.nanmean(rows[:, 2]), rtol=1e-6)
+        if family != "gamma":
+            np.testing.assert_allclose(
+                model.statistics.blocks[0].variance[:, 2], np.nanvar(rows[:, 2])
+            )
         assert sorted(model.family.observed(model.statistics)[:, 2]) == pytest.approx([0, 0, 9])
         assert describe(model)["disclosure"]["pooled_columns"] == ["2"]
 

@@ -150,18 +150,14 @@ def refine(
         )
         answers = workers.ask(partial(_weight_and_resolution, how), held)
         weights, resolutions = zip(*answers, strict=True)
-        family = with_rare_labels_pooled(
-            partial(_add_over_sites, workers, held, how),
-            family.with_resolution(*resolutions),
-            min_rows,
-        )
+        every_site = partial(_add_over_sites, workers, held)
+        family = family.with_resolution(*resolutions)
+        family = with_rare_labels_pooled(partial(every_site, how), family, min_rows)
         how = replace(how, family=family)
         start = replace(aligned(given, family), parameters=as_start(given, family).parameters)
         step = learning_unknown(_DistributedEStep(workers, held, how, used, weights), start)
         run = em(step, start, Schedule(rounds, 0, min_rows, single=False))
-        fitted = release_run(
-            partial(_add_over_sites, workers, held, how), run, sum(weights), size, min_rows
-        )
+        fitted = release_run(partial(every_site, how), run, sum(weights), min_rows)
     if fitted.components < given.components:
         warn(f"{fitted.components} component(s) are left with --min-rows {min_rows} rows each")
     record = Record(

@@ -86,6 +86,7 @@ class Scorer:
         self._data = Dataset(table, family, unseen | any_outside | (self.n_missing > 0))
 
     def log_densities(self) -> Array:
+        """Return (n_rows,), each over the row's observed cells."""
         return self._scores(lambda resp: ())[0]
 
     def posteriors(self) -> Array:

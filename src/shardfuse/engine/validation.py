@@ -77,6 +77,7 @@ def count_missing(table: Table, family: Product) -> Array:
 def support_error(
     table: Table, family: Product, row: int, column: int, count: int
 ) -> ShardfuseError:
+    """Return the error for a cell outside the support, one of `count` in its column."""
     name, value = family.columns[column], table.rows(slice(row, row + 1))[0, column]
     place = f"{table.name}, {table.locate(row)}, column {name!r}: {number_text(value)}"
     if not VALUES.holds(value):

@@ -20,6 +20,7 @@ from shardfuse.table import Array, column_key
 
 
 def _identity(factor: Family) -> tuple[str, tuple[str, ...]]:
+    """Return what two factors must share to be combined. Only a curved one has an order."""
     keys = tuple(map(column_key, factor.columns))
     return factor.spec, tuple(sorted(keys)) if factor.full or factor.separable else keys
 
@@ -54,6 +55,7 @@ def _union(factor: Family, others: Sequence[Any]) -> Family:
 
 
 def _mismatch(name: str, family: Product, other_name: str, other: Product) -> ShardfuseError:
+    """Return an error that names the first difference between two families."""
     ours, theirs = (
         {column_key(column): (column, factor) for factor in f.factors for column in factor.columns}
         for f in (family, other)

@@ -69,7 +69,7 @@ class Fitted(Mixture):
     statistics: Statistics | None = None  # of each component, with no floor or shrinkage
     detail: Statistics | None = None  # the same rows in more, smaller groups
     record: Record = field(default_factory=Record)
-    disclosure: Disclosure | None = None  # None if the rows did not pass this release's gate
+    disclosure: Disclosure | None = None  # None if the rows passed no threshold, as in version 1
 
     def own_statistics(self) -> Statistics:
         """The stored statistics or, for a model without, what its parameters imply."""

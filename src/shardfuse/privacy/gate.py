@@ -17,10 +17,16 @@ from shardfuse.fitting.finish import finish
 from shardfuse.fitting.fit import Fit, FitOptions, fit_dataset, prepare_fit
 from shardfuse.fitting.summary import finer_summary
 from shardfuse.mixture.alignment import as_start
-from shardfuse.mixture.estimation import estimate, regularise, storable, with_prior
+from shardfuse.mixture.estimation import (
+    estimate,
+    estimate_after_exact_step,
+    regularise,
+    storable,
+    with_prior,
+)
 from shardfuse.mixture.fitted import Disclosure, Fitted
 from shardfuse.mixture.labels import POOL
-from shardfuse.mixture.mixture import Mixture, Size
+from shardfuse.mixture.mixture import Mixture
 from shardfuse.mixture.reduction import merge_small
 from shardfuse.privacy.counting import (
     EVERY_ROW,
@@ -62,23 +68,19 @@ def fit_and_release(table: Table, family: Product, options: FitOptions) -> Fitte
     # With `max_iter`, the caller counts the steps.
     adapt = partial(_further_steps, fit) if options.max_iter is None else None
     settled = suppress_small(one_shard(data), fit.run, min_rows, adapt)
-    released = _Released.of(one_shard(data), settled, min_rows)
+    released = _Released.of(one_shard(data), settled, min_rows, had_prior=options.init is None)
     run = replace(settled.run, statistics=released.statistics)
     data = _without_lost_columns(fit, run.statistics)
     model = _recorded(finish(replace(fit, data=data, run=run)), released, min_rows)
     return _with_pools_scored(_with_detail(model, fit, released), data)
 
 
-def release_run(shards: Shards, run: Run, rows: float, size: Size, min_rows: int) -> Fitted:
+def release_run(shards: Shards, run: Run, rows: float, min_rows: int) -> Fitted:
     """Return a model that may be sent, from exact EM steps over several shards."""
-    family = run.mixture.family
-    released = _Released.of(shards, suppress_small(shards, run, min_rows, None), min_rows)
-    statistics = storable(family, released.statistics)
-    # One component's estimate is regularised as in `fit`. A mixture's stays the exact EM step.
-    single = len(statistics) == 1
-    mixture = estimate(
-        family, regularise(family, statistics, size == "auto") if single else statistics
-    )
+    family, settled = run.mixture.family, suppress_small(shards, run, min_rows, None)
+    released = _Released.of(shards, settled, min_rows, had_prior=False)
+    statistics = released.statistics
+    mixture = estimate_after_exact_step(family, statistics)
     model = Fitted(family, mixture.weights, mixture.parameters, rows, (), statistics)
     return _recorded(model, released, min_rows)
 
@@ -104,20 +106,18 @@ def release_combined(model: Fitted, inputs: Sequence[Fitted]) -> Fitted:
 
 def refuse_small_shard(data: Dataset, min_rows: int) -> None:
     """Refuse a shard that has enough rows, but too few by their weights or by their people."""
-    if data.table.subjects is None:
-        size, problem = data.n_samples, ""
+    limit = f"fewer than --min-rows {min_rows}"
+    if too_few(data.n_samples, min_rows):
+        problem = f"by their weights the rows count as {data.n_samples:.3g}, {limit}"
+    elif data.table.subjects is None:
+        return
     else:
         counted = Headcount.of(data, all_together(data, EVERY_ROW), 1, EVERY_ROW)
-        size, problem = counted.size_for_means[0], "one person has most of the rows"
+        if not too_few(counted.size_for_means[0], min_rows):
+            return
+        problem = "one person has most of the rows"
         if too_few(people := counted.people[0], min_rows):
-            problem = f"{people:g} person(s) are fewer than --min-rows {min_rows}"
-    if not too_few(size, min_rows):
-        return
-    if not problem or (too_few(data.n_samples, min_rows) and data.has_effective_n):
-        problem = (
-            f"by their weights the rows count as {data.n_samples:.3g}, fewer than --min-rows "
-            f"{min_rows}"
-        )
+            problem = f"{people:g} person(s) are {limit}"
     raise ShardfuseError(
         f"{data.table.name}: {problem}, so a model would give them away; gather more rows, or "
         "lower --min-rows"
@@ -134,10 +134,14 @@ class _Released:
     decorrelated: Array  # (K, n_columns)
 
     @classmethod
-    def of(cls, shards: Shards, settled: Settled, min_rows: int) -> "_Released":
-        family, statistics = settled.run.mixture.family, settled.run.statistics
+    def of(cls, shards: Shards, settled: Settled, min_rows: int, had_prior: bool) -> "_Released":
+        """`had_prior` says that EM was regularised, and so fitted no sparse column exactly."""
+        family = settled.run.mixture.family
+        statistics = settled.cells.apply(family, storable(family, settled.run.statistics))
         cells, _ = dominated_cells(shards, family, statistics, settled.grouping, min_rows)
-        cells |= interpolated_cells(family, statistics, settled.sizes, settled.cell_sizes, min_rows)
+        if not had_prior:
+            sizes = settled.sizes, settled.cell_sizes
+            cells |= interpolated_cells(family, statistics, *sizes, min_rows)
         cells &= ~settled.cells.pooled
         truncated = too_few(settled.sizes, rows_needed(statistics, min_rows))
         statistics = truncate(decorrelate(family, statistics, cells), settled.sizes, min_rows)

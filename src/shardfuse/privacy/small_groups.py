@@ -5,18 +5,15 @@ A cell is one column of one component; masks of cells are (K, n_columns).
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from shardfuse.engine.dataset import Dataset
-from shardfuse.engine.e_step import summarise
 from shardfuse.engine.em import Run
+from shardfuse.engine.independence import observed_moments, without_correlations
 from shardfuse.families.product import Product, with_counts
 from shardfuse.mixture.estimation import erase_cells, estimate
 from shardfuse.mixture.reduction import merge_costs
 from shardfuse.privacy.counting import Likeliest, Shards, all_together, group_sizes, too_few
-from shardfuse.statistics.moments import FullMoments, Moments
 from shardfuse.statistics.statistics import Statistics, stack
 from shardfuse.table import Array
 
@@ -103,31 +100,18 @@ def _pool_or_erase(
     """Pool the columns that have enough values overall, but in no component. Erase other cells."""
     pooled, overall = rare.any(0) & (rare | unknown).all(0), cells.overall
     if pooled.any():
-        overall = shards(_column_moments)
+        overall = shards(observed_moments)
         pooled &= ~too_few(group_sizes(shards, family, overall, all_together)[1][0], min_rows)
     pooled |= cells.pooled
     return CellSuppression((rare | unknown) & ~pooled, pooled, overall)
-
-
-def _column_moments(data: Dataset) -> Statistics:
-    statistics = summarise(data)
-    return statistics.with_blocks(block.by_column() for block in statistics.blocks)
 
 
 def _with_overall_moments(
     family: Product, statistics: Statistics, overall: Statistics, columns: Array
 ) -> Statistics:
     """Give every component the `overall` moments of these columns, and their share of values."""
-
-    def in_type_of(own: Moments, total: Any) -> Moments:
-        if not isinstance(own, FullMoments):
-            return total
-        return FullMoments(
-            total.weight, total.observed, total.mean, np.diag(total.variance[0])[None]
-        )
-
     # An erased cell is filled from the column's other cells, of which only `overall` is left.
-    source = overall.with_blocks(map(in_type_of, statistics.blocks, overall.blocks))
+    source = without_correlations(family, overall)
     cells = np.vstack([np.zeros_like(columns), np.tile(columns, (len(statistics), 1))])
     filled = erase_cells(family, stack([source, statistics]), cells)[1:]
     spread = np.outer(statistics.weight, family.observed(overall)[0] / overall.weight[0])

@@ -9,13 +9,17 @@ import numpy as np
 from shardfuse.engine.dataset import Dataset
 from shardfuse.families.product import Product
 from shardfuse.fitting.summary import NestedGroups
-from shardfuse.mixture.estimation import erase_cells, smooth_if_undersampled, storable
+from shardfuse.mixture.estimation import (
+    erase_cells,
+    smooth_if_undersampled,
+    storable,
+    with_unknown_erased,
+)
 from shardfuse.mixture.reduction import NO_ROWS, cross_loglik
 from shardfuse.privacy.counting import group_sizes, one_shard, too_few
 from shardfuse.privacy.covariances import (
     decorrelate,
     dominated_cells,
-    interpolated_cells,
     rows_needed,
     truncate,
 )
@@ -42,12 +46,11 @@ def release_summary(
     family = data.family
     nested, sizes, cell_sizes = _merge_small(data, nested, whole, min_rows)
     rare = too_few(cell_sizes, min_rows) & (family.observed(nested.groups) > 0)
-    rare |= interpolated_cells(family, nested.groups, sizes, cell_sizes, min_rows)
     dominated, n_beyond = dominated_cells(
         one_shard(data), family, nested.groups, nested.groups_of, min_rows
     )
     # Where none of a group's own rows varies, its covariances come from faint shares of others.
-    groups = decorrelate(family, nested.groups, dominated)
+    groups = decorrelate(family, storable(family, nested.groups), dominated)
     withheld = rare | (dominated & (n_beyond > 0)) | hidden[nested.parents]
     released = []
     for parent, some in enumerate(members(nested.parents)):
@@ -58,7 +61,7 @@ def release_summary(
         own = truncate(groups[some], sizes[some], min_rows, whole_is_known=True)
         released.append(_from_component(family, own, component, withheld[some].any(0), min_rows))
     divided = np.bincount(nested.parents)[nested.parents] > 1
-    return storable(family, stack(released)), float(sizes[divided].min(initial=np.inf))
+    return with_unknown_erased(family, stack(released)), float(sizes[divided].min(initial=np.inf))
 
 
 def _merge_small(

@@ -5,7 +5,7 @@ import numpy as np
 from shardfuse.errors import ShardfuseError, warn
 from shardfuse.fusion.sources import pool
 from shardfuse.fusion.task import Outcome, Task
-from shardfuse.mixture.estimation import estimate
+from shardfuse.mixture.estimation import estimate_after_exact_step
 from shardfuse.statistics.groups import members
 from shardfuse.statistics.imputation import impute_moments
 from shardfuse.statistics.moments import Moments
@@ -26,7 +26,9 @@ def pooled(task: Task) -> Outcome:
                 "at every site; `refine` counts the rows of all shards together"
             )
         kept = tuple(np.unique(slots).tolist())
-        return Outcome(statistics, estimate(family, statistics), records[0].start, kept)
+        return Outcome(
+            statistics, estimate_after_exact_step(family, statistics), records[0].start, kept
+        )
     for name, model in zip(task.names, task.models, strict=True):
         if model.components > 1:
             raise ShardfuseError(
