@@ -72,7 +72,7 @@ def violations(shards: list[Array], weighted: bool = False, **settings: object) 
         if (loss := overall(flat) - overall(chain)) > allowance(flat):
             yield f"the chain of updates is {loss:.3g} below the flat combination"
         # Suppressing what rests on too few rows may cost likelihood; nothing else may.
-        lost = refined.components < flat.components or (refined.unknown() > flat.unknown()).any()
+        lost = refined.components < flat.components or (refined.unknown() > flat.unseen()).any()
         if not (lost or refined.disclosure.truncated_components):
             gains = refined.logpdf(everything) - (before := flat.logpdf(everything))
             weights = (before > WILD) * (everything[:, -1] if weighted else 1)

@@ -1,6 +1,6 @@
 """Families written as exp(natural . features(x) - normaliser + base(x)).
 
-For these an E-resolution and an M-resolution are one matrix product each.
+Scoring a chunk of rows is then one matrix product, and so is summarising it.
 """
 
 from abc import abstractmethod

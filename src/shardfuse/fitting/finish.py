@@ -20,7 +20,6 @@ from shardfuse.mixture.estimation import (
 )
 from shardfuse.mixture.fitted import Fitted, Record
 from shardfuse.mixture.mixture import Mixture
-from shardfuse.statistics.moments import FullMoments
 from shardfuse.statistics.statistics import Statistics
 
 CHANCE = 0.7  # nats for each parameter that a redundant component gains once EM has converged
@@ -80,7 +79,7 @@ def _shrink_redundant(data: Dataset, run: Run, statistics: Statistics) -> Statis
 
 def _training_loglik(data: Dataset, mixture: Mixture, statistics: Statistics) -> float:
     """Return the mean log-likelihood, from the statistics alone where they give all its digits."""
-    correlated = any(isinstance(m, FullMoments) and m.mean.size > 1 for m in statistics.blocks)
+    correlated = any(m.joint and m.mean.size > 1 for m in statistics.blocks)
     if mixture.components > 1 or data.has_missing.any() or correlated:
         return mean_loglik(data, mixture)
     own = mixture.family.expected_loglik(mixture.parameters, statistics, paired=True)

@@ -19,7 +19,6 @@ from shardfuse.limits import MAX_COMPONENTS, MAX_PARAMETERS
 from shardfuse.mixture.estimation import has_mle
 from shardfuse.mixture.mixture import Mixture, Size
 from shardfuse.statistics.missing import with_correlations_shrunk
-from shardfuse.statistics.moments import FullMoments
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Table
 
@@ -115,7 +114,7 @@ def _run_em(data: Dataset, start: Mixture | None, options: FitOptions) -> tuple[
         statistics = summarise(data)
         start = Mixture.estimate(family, statistics)
         pairs = zip(statistics.blocks, family.positions, strict=True)
-        if not any(isinstance(m, FullMoments) and data.has_missing[at].any() for m, at in pairs):
+        if not any(m.joint and data.has_missing[at].any() for m, at in pairs):
             return Run(start, statistics, np.nan, 1, True, np.zeros(1, dtype=int)), Schedule(1, 0)
     # With missing values the parameters feed back into the statistics, so it is too late to
     # regularise only after EM.

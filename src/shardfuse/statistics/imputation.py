@@ -18,7 +18,7 @@ def reliability(moments: Moments, effective_n: Array, same_cluster: bool) -> Arr
     describe the `same_cluster`, each also counts only for the share of rows that it observed.
     """
     share = moments.observed_share
-    unknowns = moments.mean.shape[1] if isinstance(moments, FullMoments) else 1
+    unknowns = moments.mean.shape[1] if moments.joint else 1
     evidence = (share * effective_n[:, None]) ** 2
     own = share + (1 - share) * evidence / (evidence + (4 * unknowns) ** 2)
     own = own * share if same_cluster else own

@@ -7,7 +7,7 @@ in floating point, and they merge by the pairwise formulas of Chan, Golub and Le
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Protocol, Self, TypeVar
+from typing import ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Moments:
     weight: Array  # (K,)
     observed: Array  # (K, n_columns): the weight of the rows that have a value in each column
     mean: Array  # (K, n_features): a whole number of features per column, feature by feature
+
+    joint: ClassVar[bool] = False  # columns are correlated, so missing values must be imputed
 
     @classmethod
     def complete(cls, weight: Array, n_columns: int, *moments: Array) -> Self:
@@ -167,6 +169,8 @@ class FullMoments(Moments):
     """
 
     covariance: Array  # (K, n_columns, n_columns)
+
+    joint = True
 
     @property
     def mass(self) -> Array:
