@@ -36,6 +36,7 @@ def describe(model: Model | PathName) -> dict[str, Any]:
         "converged": record.converged,
         "iterations": record.iterations,
         "loglik": record.loglik,
+        "bic": record.bic,
         "disclosure": _disclosure(model),
         "curved": {
             f"{name} of {factor.spec}": values.tolist()

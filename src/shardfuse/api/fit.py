@@ -107,7 +107,8 @@ class Fitter:
                     raise type(error)(f"{table.name}: {error}") from None
             else:
                 family = with_labels(self.init.family, [table.labels])
-                options = replace(options, init=self.init)
+                chosen = self.init.record.asked == "auto"
+                options = replace(options, init=self.init, init_was_chosen=chosen)
             shard = in_background(lambda: identify(table, name))
             fitted = with_options(
                 fit_and_release(table, family, options), self.selection, self.reading

@@ -16,7 +16,6 @@ from shardfuse.mixture.estimation import (
     estimate_after_exact_step,
     heaviest_first,
     regularise,
-    storable,
 )
 from shardfuse.mixture.fitted import Fitted, Record
 from shardfuse.mixture.mixture import Mixture
@@ -27,11 +26,14 @@ MANY_PARAMETERS = 100  # in one component; with fewer, chance gains vary too muc
 
 
 def finish(fit: Fit) -> Fitted:
-    """Return the model, with its score on the rows that were fitted, and no finer summary."""
+    """Return the model, with its score on the rows that were fitted, and no finer summary.
+
+    The run's statistics must be `storable`.
+    """
     data, options, run, family = fit.data, fit.options, fit.run, fit.data.family
     if options.init is None:
         run = replace(run, statistics=heaviest_first(run.statistics))
-    statistics = storable(family, run.statistics)
+    statistics = run.statistics
     if options.init is None:
         regularised = regularise(family, statistics, size_was_chosen=options.asked != 1)
         mixture = estimate(family, _shrink_redundant(data, run, regularised))

@@ -35,6 +35,7 @@ class FitOptions:
     seed: int = 0
     min_rows: int = 5
     detail: bool = True
+    init_was_chosen: bool = False  # `init` has the size that `auto` chose, even if that is 1
 
     def __post_init__(self) -> None:
         check_size(self.components)
@@ -84,7 +85,7 @@ def prepare_fit(table: Table, family: Product, options: FitOptions) -> Dataset:
             "lower -k, or use -k auto"
         )
     data = prepare(table, family, min_rows, sort=init is None and asked != 1)
-    if asked != 1:
+    if asked != 1 or options.init_was_chosen:
         # With many columns even a sizeable cluster gets no component, but it is no outlier.
         by_bic = min(min_auto_rows(data, 0), len(data) // 100) if asked == "auto" else 0
         data = without_wild_rows(data, max(min_rows, by_bic))

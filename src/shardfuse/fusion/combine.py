@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 
 from shardfuse.errors import CheckFailed, ShardfuseError, UsageError, check_least, warn
 from shardfuse.fitting.fit import check_size
@@ -12,8 +11,7 @@ from shardfuse.fusion.methods.bootstrap import bootstrap
 from shardfuse.fusion.methods.kl import kl_average
 from shardfuse.fusion.methods.pooled import pooled
 from shardfuse.fusion.methods.reduce import reduce
-from shardfuse.fusion.outliers import far_from_most
-from shardfuse.fusion.sources import pool
+from shardfuse.fusion.outliers import without_outliers
 from shardfuse.fusion.task import Outcome, Task
 from shardfuse.limits import MAX_DRAWN_NUMBERS
 from shardfuse.mixture.alignment import align
@@ -64,7 +62,7 @@ def combine_inputs(inputs: Sequence[Input], options: CombineOptions) -> tuple[Fi
         raise ShardfuseError("there are no models to combine")
     kept = select(inputs, options.update, options.allow_duplicates)
     if options.drop_outliers:
-        kept = _without_outliers(kept, options.update)
+        kept = without_outliers(kept, options.update)
     shards = tuple(sorted(shard for item in kept for shard in item.shards))
     held = {s for item in inputs if options.update and item.is_output for s in item.shards}
     if options.expect not in (None, added := len(shards) - len(held)):
@@ -87,6 +85,7 @@ def combine_inputs(inputs: Sequence[Input], options: CombineOptions) -> tuple[Fi
     record = Record(
         method=options.method,
         asked=size,
+        bic=outcome.bic,
         updated=options.update,
         start=outcome.start,
         slots=outcome.slots,
@@ -120,9 +119,9 @@ def _combine(task: Task, options: CombineOptions) -> tuple[Outcome, Statistics |
         statistics = regularised = with_unknown_erased(family, statistics)
         if all(model.statistics is not None for model in task.models):
             regularised = regularise(family, statistics, size_was_chosen=task.size != 1)
-        outcome = Outcome(statistics, estimate(family, regularised))
+        outcome = replace(outcome, statistics=statistics, mixture=estimate(family, regularised))
     keeps_detail = options.detail and method in KEEP_DETAIL
-    return outcome, _detail(task, len(outcome.statistics)) if keeps_detail else None
+    return outcome, task.summary(len(outcome.statistics)) if keeps_detail else None
 
 
 def _with_reading(record: Record, models: Sequence[Fitted]) -> Record:
@@ -136,15 +135,6 @@ def _with_reading(record: Record, models: Sequence[Fitted]) -> Record:
         missing=missing.pop() if len(missing) == 1 else None,
         na_values=tuple(sorted({text for r in records for text in r.na_values or ()})) or None,
     )
-
-
-def _without_outliers(inputs: list[Input], update: bool) -> list[Input]:
-    far = far_from_most(align([item.name for item in inputs], [item.model for item in inputs]))
-    far &= [not (update and item.is_output) for item in inputs]  # its history must stay
-    if far.any():
-        names = ", ".join(item.name for item in compress(inputs, far))
-        warn(f"left out as outliers: {names}; `shardfuse diff` shows which columns are to blame")
-    return list(compress(inputs, ~far))
 
 
 def _weighed(models: list[Fitted], weights: str) -> list[Fitted]:
@@ -177,18 +167,6 @@ def _check_task(task: Task, options: CombineOptions) -> None:
             f"the draws would hold {drawn:,} numbers, past the limit of {MAX_DRAWN_NUMBERS:,}; "
             "lower --samples"
         )
-
-
-def _detail(task: Task, components: int) -> Statistics | None:
-    """Keep a finer summary, so that the result can be combined again with little loss."""
-    if components == 1 and task.size == 1:
-        return None
-    size = task.summary_size(components)
-    if not size or len(task.sources) <= components:
-        return None
-    return with_unknown_erased(
-        task.family, pool(task.family, task.sources, task.reducer.greedy(size).groups)
-    )
 
 
 def _unnamed_width(models: Sequence[Fitted]) -> int | None:

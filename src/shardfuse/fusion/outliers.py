@@ -1,18 +1,31 @@
 """Finding the models that are far from most others."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
+from shardfuse.errors import warn
 from shardfuse.families.kernel import stack_parameters
 from shardfuse.fusion.sources import impute
+from shardfuse.mixture.alignment import align
 from shardfuse.mixture.fitted import Fitted
+from shardfuse.mixture.provenance import Input
 from shardfuse.mixture.reduction import symmetric_kl
 from shardfuse.statistics.statistics import stack
 from shardfuse.table import Array
 
 MULTIPLE = 4  # of the centre's median distance
 CANDIDATES = 200  # models tried as the centre; with most of them good, more find no better one
+
+
+def without_outliers(inputs: list[Input], update: bool) -> list[Input]:
+    far = far_from_most(align([item.name for item in inputs], [item.model for item in inputs]))
+    far &= [not (update and item.is_output) for item in inputs]  # its history must stay
+    if far.any():
+        names = ", ".join(item.name for item in compress(inputs, far))
+        warn(f"left out as outliers: {names}; `shardfuse diff` shows which columns are to blame")
+    return list(compress(inputs, ~far))
 
 
 def far_from_most(models: Sequence[Fitted]) -> Array:

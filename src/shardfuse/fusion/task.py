@@ -11,7 +11,8 @@ from shardfuse.fitting import budgets
 from shardfuse.fitting.select_k import MAX_AUTO_COMPONENTS
 from shardfuse.fitting.summary import summary_size
 from shardfuse.fusion.reducer import Reducer
-from shardfuse.fusion.sources import gather
+from shardfuse.fusion.sources import gather, pool
+from shardfuse.mixture.estimation import with_unknown_erased
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.mixture import Mixture, Size
 from shardfuse.statistics.statistics import Statistics
@@ -64,6 +65,14 @@ class Task:
             self.family, n_components, sources.n_samples, sources.has_missing, sources.is_weighted
         )
 
+    def summary(self, n_components: int) -> Statistics | None:
+        """Return a finer summary, with which the result can be combined again at little loss."""
+        size = 0 if n_components == self.size == 1 else self.summary_size(n_components)
+        if not size or len(self.sources) <= n_components:
+            return None
+        groups = self.reducer.greedy(size).groups
+        return with_unknown_erased(self.family, pool(self.family, self.sources, groups))
+
     def median_size(self) -> int:
         """The inputs' median number of components, by rows."""
         sizes = np.array([model.components for model in self.models])
@@ -90,3 +99,4 @@ class Outcome:
     mixture: Mixture | None = None  # None: the estimate from `statistics`
     start: str | None = None  # as in `Record`, for a result that is still one EM step
     slots: tuple[int, ...] | None = None
+    bic: dict[str, float] | None = None

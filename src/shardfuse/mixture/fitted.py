@@ -17,6 +17,7 @@ class Record:
 
     method: str = "written"  # or fit, refine, sklearn, or a method of combine
     asked: Size | None = None  # the number of components that was asked for
+    bic: dict[str, float] | None = None  # of each size that `auto` tried, less the lowest
     loglik: float | None = None  # mean nats per training row
     iterations: int | None = None
     converged: bool | None = None

@@ -9,6 +9,7 @@ import xxhash
 
 from shardfuse.families.kernel import Parameters
 from shardfuse.families.product import Product
+from shardfuse.limits import MAX_MAGNITUDE
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import BLOCK_CELLS, Array
 
@@ -57,4 +58,5 @@ class Mixture:
             drawn = [self.family.sample(self.parameters, k, n, rng) for k, n in enumerate(counts)]
             for k in () if missing is None else np.flatnonzero(missing.any(1)):
                 drawn[k][:, missing[k]] = np.nan  # type: ignore[index]
-            yield np.concatenate(drawn).take(rng.permutation(counts.sum()), axis=0)
+            rows = np.concatenate(drawn).take(rng.permutation(counts.sum()), axis=0)
+            yield np.clip(rows, -MAX_MAGNITUDE, MAX_MAGNITUDE, out=rows)

@@ -1,11 +1,14 @@
 """The paper's recipe: draw from each model, and fit to the draws."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from shardfuse.errors import ShardfuseError
 from shardfuse.fitting.finish import finish
 from shardfuse.fitting.fit import FitOptions, fit_table
 from shardfuse.fusion.task import Outcome, Task
+from shardfuse.mixture.estimation import storable
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array, Table
@@ -29,6 +32,8 @@ def bootstrap(task: Task) -> Outcome:
     weights = None if np.ptp(task.rows) == 0 else np.repeat(task.rows / task.rows.mean(), samples)
     table = Table("the draws", family.columns, rows, weights=weights, labels=family.labels)
     options = FitOptions(task.size, seed=task.seed, min_rows=1, detail=False)
-    fitted = finish(fit_table(table, family, options))
+    fit = fit_table(table, family, options)
+    run = replace(fit.run, statistics=storable(family, fit.run.statistics))
+    fitted = finish(replace(fit, run=run))
     statistics = fitted.own_statistics().scaled(task.rows.sum() / fitted.rows)
     return Outcome(Statistics(statistics.weight, statistics.blocks), fitted)

@@ -26,6 +26,7 @@ FORMAT, VERSION = "shardfuse", 2  # version 1 is version 2 without the keys that
 _RECORD_TYPES: dict[str, tuple[type, ...]] = {
     "method": (str,),
     "asked": (int, str),
+    "bic": (dict,),
     "loglik": (float, int),
     "iterations": (int,),
     "converged": (bool,),
@@ -125,7 +126,7 @@ def from_document(document: Any, name: str | None) -> Fitted:
     if document.get("checksum", None if statistics or detail else checksum) != checksum:
         warn(f"{name or 'a model'} was edited, so its stored statistics are ignored")
         return replace(
-            model, record=replace(record, asked=None, loglik=None, start=None, slots=None)
+            model, record=replace(record, asked=None, bic=None, loglik=None, start=None, slots=None)
         )
     for key, stored in (("statistics", statistics), ("detail", detail)):
         if stored is not None and not np.isclose(stored.weight.sum(), rows, rtol=1e-4, atol=0):
@@ -172,6 +173,9 @@ def _record(document: dict[str, Any], components: int) -> Record:
         raise ShardfuseError("'asked' must be \"auto\" or a whole number from 1")
     if not abs(fields.get("loglik", 0)) < 1e308:
         raise ShardfuseError("'loglik' must be finite")
+    for size, bic in fields.get("bic", {}).items():
+        if not (size.isdecimal() and type(bic) in (int, float) and abs(bic) < 1e308):
+            raise ShardfuseError("'bic' must give a finite number for each number of components")
     usable = len(slots) == components and all(type(s) is int and 0 <= s < 2**31 for s in slots)
     if ("start" in fields or slots) and not usable:
         raise ShardfuseError("'slots' must hold a whole number for each component")
