@@ -7,6 +7,7 @@ COMMANDS = [
     "refine",
     "score",
     "sample",
+    "impute",
     "show",
     "diff",
     "split",
