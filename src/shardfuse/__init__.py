@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from shardfuse.api.evaluate import evaluate as evaluate
     from shardfuse.api.fit import fit as fit
     from shardfuse.api.fit_many import fit_many as fit_many
+    from shardfuse.api.impute import impute as impute
     from shardfuse.api.loading import from_sklearn as from_sklearn
     from shardfuse.api.loading import load as load
     from shardfuse.api.model import Model as Model
     from shardfuse.api.plot import plot as plot
     from shardfuse.api.plot import plot_comparison as plot_comparison
     from shardfuse.api.refine import refine as refine
+    from shardfuse.api.sample import sample as sample
     from shardfuse.api.score import score as score
     from shardfuse.errors import CheckFailed as CheckFailed
     from shardfuse.errors import ShardfuseError as ShardfuseError
@@ -40,10 +42,12 @@ _HOMES = {
     "fit": "api.fit",
     "fit_many": "api.fit_many",
     "from_sklearn": "api.loading",
+    "impute": "api.impute",
     "load": "api.loading",
     "plot": "api.plot",
     "plot_comparison": "api.plot",
     "refine": "api.refine",
+    "sample": "api.sample",
     "score": "api.score",
 }
 __all__ = list(_HOMES)

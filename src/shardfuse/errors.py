@@ -7,9 +7,9 @@ import re
 import warnings
 
 _SAME_NAME = (
-    "allow-duplicates columns components covariance drop-outliers exclude expect family id-column "
-    "init jobs keep max-iter method min-rows missing outliers restarts rounds samples scheduler "
-    "seed test tol train update weight-column weights"
+    "allow-duplicates columns components covariance drop-outliers exclude expect family given "
+    "id-column init jobs keep level max-iter method min-rows missing outliers restarts rounds "
+    "samples scheduler seed target test tol train update weight-column weights"
 )
 _READING = "decimal delimiter encoding na-values skip-rows"
 KEYWORDS = {

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import shardfuse
-from shardfuse.api.score import sample_columns
+from shardfuse.api.sampling import sample_columns
 from shardfuse.io.tables.writing import write_table
 
 

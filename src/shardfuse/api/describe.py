@@ -4,16 +4,22 @@ from dataclasses import asdict
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
 from shardfuse.api.loading import as_model
 from shardfuse.api.model import Model
 from shardfuse.io.output import PathName
 from shardfuse.mixture.fitted import Disclosure
 from shardfuse.mixture.labels import POOL, label_rows
+from shardfuse.parallel.threads import limit_cores
 from shardfuse.table import Array
 
 
-def describe(model: Model | PathName) -> dict[str, Any]:
-    """Return what `shardfuse show --json` prints. What a component never saw is None."""
+def describe(model: Model | PathName, *, overall: bool = False) -> dict[str, Any]:
+    """Return what `shardfuse show --json` prints. What a component never saw is None.
+
+    `overall` adds a key of that name, which describes the whole population.
+    """
     model = as_model(model)
     family, record, labels = model.family, model.record, model.family.labels
 
@@ -23,8 +29,13 @@ def describe(model: Model | PathName) -> dict[str, Any]:
             shown |= {name: labels[name][int(shown[name])] for name in labels}
         return shown | dict.fromkeys(compress(model.columns, unknown))
 
-    centres, spreads = (part.tolist() for part in family.describe(model.empirical().parameters))
-    components = zip(model.weights.tolist(), centres, spreads, model.unknown(), strict=True)
+    centres, spreads = family.describe(model.empirical().parameters)
+    # Summing a constant about another centre leaves a rounding error in its mean.
+    noise = (spreads == 0) & (np.abs(centres) < 1e-6 * family.resolution)
+    centres = np.where(noise, 0.0, centres)
+    components = zip(
+        model.weights.tolist(), centres.tolist(), spreads.tolist(), model.unknown(), strict=True
+    )
     specs = {name: factor.spec for factor in family.factors for name in factor.columns}
     return {
         "family": family.spec,
@@ -52,7 +63,14 @@ def describe(model: Model | PathName) -> dict[str, Any]:
             }
             for weight, centre, spread, unknown in components
         ],
-    }
+    } | ({"overall": _overall(model)} if overall else {})
+
+
+def _overall(model: Model) -> dict[str, Any]:
+    from shardfuse.diagnostics.overall import overall
+
+    with limit_cores():
+        return overall(model)
 
 
 def _disclosure(model: Model) -> dict[str, Any]:

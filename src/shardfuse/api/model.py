@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from shardfuse.api.frames import Frame, to_frame
+from shardfuse.api.sampling import Given, draw_rows, sample_columns
 from shardfuse.engine.scoring import Scorer
-from shardfuse.errors import UsageError
 from shardfuse.io.models.files import write_model
 from shardfuse.io.models.scikit import to_gaussian_mixture
 from shardfuse.io.output import PathName
@@ -15,7 +16,6 @@ from shardfuse.io.shards import selection_for
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.io.tables.reading import read_table
 from shardfuse.mixture.fitted import Fitted
-from shardfuse.mixture.labels import without_pools
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.table import Array, label_codes
 
@@ -35,6 +35,14 @@ class Model(Fitted):
             f"<Model {self.family.spec}: {self.components} component(s), "
             f"{len(self.columns)} column(s), {self.rows:,.10g} rows>"
         )
+
+    @property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """The labels of each column that has some, in the order of their probabilities.
+
+        The empty label, if it is listed, is the pool of all others.
+        """
+        return self.family.labels
 
     def save(self, path: PathName) -> None:
         """Write the model file, atomically; `-` is stdout.
@@ -58,10 +66,18 @@ class Model(Fitted):
         with limit_cores():
             return self._scorer(rows, reading).posteriors()
 
-    def sample(self, n: int, seed: int = 0) -> Array:
-        """Return `n` independent rows. With labelled columns the array has dtype object."""
+    def sample(
+        self, n: int, seed: int = 0, *, given: Given = None, frame: Frame | None = None
+    ) -> Any:
+        """Return `n` independent rows, conditional on the `given` values by column.
+
+        They are an array, of dtype object if there are labels, or a data frame of that library.
+        """
         with limit_cores():
-            rows = np.concatenate([np.empty((0, len(self.columns))), *self.sample_blocks(n, seed)])
+            if frame is not None:
+                return to_frame(sample_columns(self, n, seed, given), frame)
+            blocks = self.sample_blocks(n, seed, given)
+            rows = np.concatenate([np.empty((0, len(self.columns))), *blocks])
         if not self.family.labels:
             return rows
         mixed = rows.astype(object)
@@ -71,12 +87,9 @@ class Model(Fitted):
             mixed[:, index] = np.array([*labels, None], dtype=object)[codes]
         return mixed
 
-    def sample_blocks(self, n: int, seed: int = 0) -> Iterator[Array]:
+    def sample_blocks(self, n: int, seed: int = 0, given: Given = None) -> Iterator[Array]:
         """Yield the rows of `sample` in bounded memory, with labels as their indices."""
-        if n < 0 or seed < 0:
-            raise UsageError("the number of rows and the seed must be at least 0")
-        mixture, nameless = without_pools(self.empirical())
-        yield from mixture.draw(n, np.random.default_rng(seed), self.unknown() | nameless)
+        yield from draw_rows(self, n, seed, given)
 
     def to_sklearn(self) -> Any:
         """Return the equal `sklearn.mixture.GaussianMixture`."""

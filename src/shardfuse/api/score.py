@@ -21,7 +21,7 @@ from shardfuse.io.tables.reading import stream_table
 from shardfuse.io.tables.writing import Columns
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.progress import report
-from shardfuse.table import Array, Missing, column_key, label_codes
+from shardfuse.table import Array, Missing, column_key
 
 RESULTS = ("loglik", "component", "probability", "outlier")
 
@@ -86,14 +86,3 @@ def score_blocks(
             passed = dict(zip(kept, table.kept.columns, strict=True)) if kept else {}
             yield passed | dict(zip(RESULTS, results, strict=False))
             report("Scoring rows", done := done + len(table))
-
-
-def sample_columns(model: Model, n: int, seed: int = 0) -> Iterator[Columns]:
-    """Yield the rows of `Model.sample` a block at a time, under their names and labels."""
-    labels, done = model.family.labels, 0
-    for rows in model.sample_blocks(n, seed) if n else [np.empty((0, len(model.columns)))]:
-        yield {
-            name: (label_codes(x), labels[name]) if name in labels else x
-            for name, x in zip(model.columns, np.ascontiguousarray(rows.T), strict=True)
-        }
-        report("Drawing rows", done := done + len(rows), n)

@@ -4,45 +4,105 @@ import shutil
 import textwrap
 from collections.abc import Iterator
 from math import floor, log10
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from shardfuse.cli import console, options
 from shardfuse.io.escaping import abridged, printable
 
 WIDTH = 100
 NAME_WIDTH = 24
-MOST_SHARDS = 8  # without -v
+MOST_SHARDS, MOST_COMPONENTS = 8, 12  # without -v
+MOST_LABELS = 4
 
 
-def command(model: options.ModelPath, as_json: options.Json = False) -> None:
+def command(
+    model: options.ModelPath,
+    overall: Annotated[
+        bool, Option("--overall", help="Describe the whole population, not each component.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
     """Say what a model holds.
 
     Examples:
       shardfuse show combined.model
+      shardfuse show combined.model --overall
     """
     from shardfuse.api.describe import describe
 
-    facts = describe(model)
+    facts = describe(model, overall=overall)
     if as_json:
         console.print_json(facts)
         return
     width = max(40, min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns))
-    for title, text in _heading(facts):
+    for title, text in _heading(facts, overall):
         for line in textwrap.wrap(
             printable(text), width, initial_indent=title.ljust(12), subsequent_indent=" " * 12
         ):
             console.out(line)
+    if overall:
+        _print_overall(facts["overall"], width)
+        return
     names = ["component", "weight", *(abridged(name, NAME_WIDTH) for name in facts["columns"])]
     families = ["", "", *(spec.partition(":")[0] for spec in facts["families"].values())]
     first = [names, families] if facts["family"] == "product" else [names]
-    cells = [_cells(index, one) for index, one in enumerate(facts["components"])]
+    _print_in_runs(first, [_cells(*pair) for pair in _shown(facts["components"])], width)
+
+
+def _shown(components: list[dict[str, Any]]) -> list[tuple[int, dict[str, Any]]]:
+    """Return the heaviest components with their numbers, in order; all of them with -v."""
+    ranked = sorted(enumerate(components), key=lambda pair: -pair[1]["weight"])
+    return sorted(ranked if console.verbose() else ranked[:MOST_COMPONENTS])
+
+
+def _print_overall(overall: dict[str, Any], width: int) -> None:
+    numbers, labels = [], []
+    for name, facts in overall["columns"].items():
+        start = [abridged(name, NAME_WIDTH), f"{facts['missing']:.1%}"]
+        if "labels" in facts:
+            shares = list((facts["labels"] or {}).items())
+            texts = [_cell(label, 1 - share) for label, share in shares[:MOST_LABELS]]
+            more = f" and {len(shares) - len(texts):,} more" * (len(shares) > len(texts))
+            labels.append([*start, ", ".join(texts) + more])
+        else:
+            quantiles = list((facts["quantiles"] or {}).values()) or [None] * 5
+            scale = facts["std"] or 0
+            values = [facts["mean"], facts["std"], *quantiles]
+            numbers.append([*start, *(_number(value, scale) for value in values)])
+    if numbers:
+        console.out()
+        header = ["column", "missing", "mean", "std", "5%", "25%", "median", "75%", "95%"]
+        console.print_table(header, numbers)
+    if labels:
+        console.out()
+        console.print_table(["column", "missing", "labels"], labels, left=(0, 2))
+    if len(matrix := overall["correlations"]) > 1:
+        names = [abridged(name, NAME_WIDTH) for name in matrix]
+        pairs = zip(names, matrix.values(), strict=True)
+        cells = [[name, *(f"{r:z.2f}" for r in row.values())] for name, row in pairs]
+        _print_in_runs([["correlation", *names]], cells, width)
+
+
+def _number(value: float | None, spread: float) -> str:
+    """Write a number down to the fourth digit of its column's spread."""
+    if value is None:
+        return "-"
+    return (
+        f"{round(value, 3 - floor(log10(spread))):z.12g}" if 0 < spread < 1e300 else f"{value:z.6g}"
+    )
+
+
+def _print_in_runs(first: list[list[str]], cells: list[list[str]], width: int) -> None:
+    """Print columns of cells in as many tables as the width calls for, each after `first`."""
     for some in _fitting(cells, width - sum(map(_room, first))):
         header, *rows = zip(*first, *some, strict=True)
         console.out()
         console.print_table(header, rows, left=range(len(first)))
 
 
-def _heading(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _heading(facts: dict[str, Any], overall: bool) -> Iterator[tuple[str, str]]:
     shards, specs = facts["shards"], dict.fromkeys(facts["families"].values())
     named = shards if console.verbose() else shards[:MOST_SHARDS]
     more = f" and {len(shards) - len(named):,} more" * (named != shards)
@@ -65,7 +125,15 @@ def _heading(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         values = "; ".join(", ".join(f"{value:.6g}" for value in row) for row in rows)
         yield "curve", f"{name}: {values}"
     yield from _disclosure(facts["disclosure"])
-    yield "table", "centre ± spread; for labels, the likeliest and its chance"
+    if not overall:
+        yield "table", "centre ± spread; for labels, the likeliest and its chance"
+    if not overall and len(shown := _shown(facts["components"])) < len(facts["components"]):
+        weight = sum(component["weight"] for _, component in shown)
+        yield (
+            "",
+            f"only the {len(shown)} heaviest components, with {weight:.0%} of the weight; -v shows "
+            "all, and --overall the whole population",
+        )
 
 
 def _disclosure(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -38,6 +38,18 @@ class Product:
         return {factor.columns[0]: factor.axis for factor in self.factors if factor.labelled}
 
     @cached_property
+    def whole(self) -> frozenset[str]:
+        """The columns that hold only whole numbers."""
+        return frozenset(name for f in self.factors if f.support.whole for name in f.columns)
+
+    @cached_property
+    def flags(self) -> frozenset[str]:
+        """The columns that hold only 0 and 1."""
+        return self.whole & {
+            name for f in self.factors if f.support.high == 1 for name in f.columns
+        }
+
+    @cached_property
     def positions(self) -> list[Array | slice]:
         """Where each factor's columns are; a slice where that spares a copy."""
         position = {name: index for index, name in enumerate(self.columns)}

@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.io.escaping import CONTROL, FORMULA, SIGNED_NUMBER, escape
 from shardfuse.io.output import PathName, atomic_write
+from shardfuse.io.tables.arrays import ArraySource
 from shardfuse.io.tables.cells import BOOLEANS, looks_numeric, shown
 from shardfuse.parallel.threads import in_threads
 from shardfuse.table import BLOCK_CELLS, Array, label_codes
@@ -25,13 +26,27 @@ _SUFFIXES = re.compile(
 )
 
 
-def write_table(path: PathName, blocks: Iterable[Columns], rows: int | None = None) -> None:
-    """Write blocks of the same columns atomically, in the format that the suffix names."""
+def is_delimited(path: PathName) -> bool:
+    """Say whether `write_table` writes CSV or TSV there, whose cells have no types."""
+    suffix: Any = _SUFFIXES.search(Path(path).name.lower())
+    return (suffix["text"] or suffix["binary"]) in (None, "csv", "tsv", "txt")
+
+
+def write_table(
+    path: PathName, blocks: Iterable[Columns], rows: int | None = None, like: Any = None
+) -> None:
+    """Write blocks of the same columns atomically, in the format that the suffix names.
+
+    `like` is the source of a table that is written again. It lends its delimiter, or its length.
+    """
     name = Path(path).name.lower()
     suffix: Any = _SUFFIXES.search(name)
     kind = suffix["text"] or suffix["binary"]
     if kind is None and re.search(r".\.[a-z]\w*$", name[: suffix.start()]):
         raise UsageError(f"{path}: unknown format; use .csv, .tsv, .jsonl, .parquet or .npy")
+    rows = len(like.rows) if isinstance(like, ArraySource) else rows
+    # With decimal commas, a comma between cells would not read back.
+    comma = ";" if getattr(like, "delimiter", ",") == ";" else ","
     if kind == "npy" and rows is None:
         raise UsageError(f"{path}: NPY needs the number of rows in advance; use .csv or .parquet")
     with atomic_write(path) as file, ExitStack() as stack:
@@ -43,7 +58,7 @@ def write_table(path: PathName, blocks: Iterable[Columns], rows: int | None = No
             from xopen import xopen
 
             file = stack.enter_context(xopen(file, "wb", threads=0, format=suffix["zip"]))
-        batches = map(partial(_batch, names), blocks)
+        batches = map(partial(to_batch, names), blocks)
         if kind == "npy":
             _write_npy(file, names, blocks, rows or 0)
         elif kind in ("parquet", "pq"):
@@ -51,7 +66,7 @@ def write_table(path: PathName, blocks: Iterable[Columns], rows: int | None = No
         elif kind in ("jsonl", "ndjson"):
             file.writelines(map(json_lines, _short(batches)))
         else:
-            _write_csv(file, names, batches, "\t" if kind == "tsv" else ",")
+            _write_csv(file, names, batches, "\t" if kind == "tsv" else comma)
 
 
 def _write_npy(file: BinaryIO, names: list[str], blocks: Iterable[Columns], rows: int) -> None:
@@ -84,7 +99,8 @@ def _numbers(name: str, column: Any) -> Array:
     return numbers[label_codes(codes)]
 
 
-def _batch(names: list[str], block: Columns) -> Any:
+def to_batch(names: list[str], block: Columns) -> Any:
+    """Return these columns as an Arrow record batch."""
     import pyarrow as pa
 
     from shardfuse.io.tables.arrow import contiguous, from_values
