@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shardfuse.api.check import check as check
     from shardfuse.api.combine import combine as combine
     from shardfuse.api.compare import compare as compare
     from shardfuse.api.curved import curved_family as curved_family
@@ -33,6 +34,7 @@ _HOMES = {
     "ReadOptions": "io.tables.options",
     "ShardfuseError": "errors",
     "ShardfuseWarning": "errors",
+    "check": "api.check",
     "combine": "api.combine",
     "compare": "api.compare",
     "curved_family": "api.curved",

@@ -10,6 +10,7 @@ COMMANDS = [
     "impute",
     "show",
     "diff",
+    "check",
     "split",
     "compare",
     "plot",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shardfuse.mixture.mixture import Mixture, Size
+from shardfuse.mixture.profile import Profile
 from shardfuse.mixture.shard import Shard
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array, Missing
@@ -71,6 +72,7 @@ class Fitted(Mixture):
     detail: Statistics | None = None  # the same rows in more, smaller groups
     record: Record = field(default_factory=Record)
     disclosure: Disclosure | None = None  # None if the rows passed no threshold, as in version 1
+    profile: Profile | None = None  # what monitoring needs beyond the mixture
 
     def own_statistics(self) -> Statistics:
         """The stored statistics or, for a model without, what its parameters imply."""

@@ -44,6 +44,7 @@ from shardfuse.privacy.covariances import (
     truncate,
 )
 from shardfuse.privacy.labels import with_family, with_rare_labels_pooled
+from shardfuse.privacy.profile import with_profile
 from shardfuse.privacy.small_groups import (
     CellSuppression,
     Settled,
@@ -72,7 +73,8 @@ def fit_and_release(table: Table, family: Product, options: FitOptions) -> Fitte
     run = replace(settled.run, statistics=released.statistics)
     data = _without_lost_columns(fit, run.statistics)
     model = _recorded(finish(replace(fit, data=data, run=run)), released, min_rows)
-    return _with_pools_scored(_with_detail(model, fit, released), data)
+    model = _with_pools_scored(_with_detail(model, fit, released), data)
+    return with_profile(model, table, fit)
 
 
 def release_run(shards: Shards, run: Run, rows: float, min_rows: int) -> Fitted:

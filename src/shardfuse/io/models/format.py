@@ -13,6 +13,7 @@ from shardfuse.families.product import Product
 from shardfuse.families.registry import parse_family
 from shardfuse.fitting.fit import check_size
 from shardfuse.io.models.fields import read_count, read_numbers, read_texts, read_value
+from shardfuse.io.models.profile import read_profile, write_profile
 from shardfuse.io.models.shard_list import read_shards, write_shards
 from shardfuse.limits import MAX_CATEGORIES, MAX_COLUMNS
 from shardfuse.mixture.fitted import Disclosure, Fitted, Record
@@ -64,6 +65,8 @@ def to_document(model: Fitted) -> dict[str, Any]:
     if model.disclosure is not None:
         entries = asdict(model.disclosure).items()
         document["disclosure"] = {k: v for k, v in entries if v or k == "min_rows"}
+    if model.profile is not None:
+        document["profile"] = write_profile(model.profile)
     document["shards"] = write_shards(model.shards)
     document["checksum"] = _checksum(model)
     for key, statistics in (("statistics", model.statistics), ("detail", model.detail)):
@@ -133,7 +136,8 @@ def from_document(document: Any, name: str | None) -> Fitted:
             raise ShardfuseError(f"the 'weight' in {key!r} must sum to 'rows'")
     if statistics is not None and len(statistics) != len(weights):
         raise ShardfuseError("'statistics' must have one entry for each of the 'weights'")
-    return replace(model, statistics=statistics, detail=detail, record=record)
+    profile = read_profile(document, model)
+    return replace(model, statistics=statistics, detail=detail, record=record, profile=profile)
 
 
 def _family(document: dict[str, Any]) -> Product:
