@@ -1,6 +1,6 @@
 """Rows in memory or mapped from disk, as the numerical code sees them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
 
@@ -64,6 +64,18 @@ class Selection:
     unnamed_width: int | None = None
     na_values: tuple[str, ...] = ()  # that a model remembers, beside those of `ReadOptions`
     keep: tuple[str, ...] = ()  # passed through in their own types, in `Table.kept`
+    optional: bool = False  # those of `columns` that the source lacks are skipped, unless all are
+
+    def within(self, names: Iterable[str]) -> "Selection":
+        """Return the selection less the columns that are not among `names`, if any is left."""
+        present = set(map(column_key, names))
+        columns, numeric, labelled = (
+            tuple(name for name in chosen or () if column_key(name) in present)
+            for chosen in (self.columns, self.numeric, self.labelled)
+        )
+        return (
+            replace(self, columns=columns, numeric=numeric, labelled=labelled) if columns else self
+        )
 
 
 @dataclass(frozen=True)
@@ -81,6 +93,8 @@ class Table:
     dropped: int = 0  # rows left out by missing="drop"
     subjects: Array | None = None  # (rows,): a number for each person, where rows are not people
     kept: Any = None  # a pyarrow.Table, when `Selection.keep` asks for one
+    header: tuple[str, ...] = ()  # the names of all the input's columns, chosen or not
+    coded: tuple[str, ...] = ()  # columns in which a number such as -999 was read as missing
 
     def __len__(self) -> int:
         return len(self.source)

@@ -105,6 +105,10 @@ class Converter:
             locate=Places.of(source.unit, places),
             dropped=dropped,
             kept=kept,
+            header=tuple(
+                name for i, name in enumerate(source.names) if i not in source.bookkeeping
+            ),
+            coded=self.sentinels.coded,
         )
 
     def _fault(self, block: Block, row: int, column: int, problem: str) -> ShardfuseError:

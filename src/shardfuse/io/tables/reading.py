@@ -26,6 +26,8 @@ _EVERY_NUMBER, _BY_CONTENT = Selection(), ReadOptions()
 def _opened(source: Any, selection: Selection, options: ReadOptions) -> Iterator[Converter]:
     options = replace(options, na_values=(*options.na_values, *selection.na_values))
     with open_source(source, options) as opened:
+        if selection.optional and opened.named:
+            selection = selection.within(opened.names)
         yield Converter(opened, selection, options)
 
 
@@ -90,7 +92,7 @@ def _blanked(table: Table, converter: Converter) -> Table:
     sentinels = converter.sentinels
     for span in table.spans(converter.source.block_rows):
         sentinels.scan(table.rows(span))
-    return table.through(sentinels.blank) if sentinels else table
+    return table.through(sentinels.blank, coded=sentinels.coded) if sentinels else table
 
 
 def _in_place(converter: Converter) -> Table | None:

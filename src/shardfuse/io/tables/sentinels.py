@@ -38,6 +38,11 @@ class Sentinels:
     def __bool__(self) -> bool:
         return bool(len(self.given) or self.found)
 
+    @property
+    def coded(self) -> tuple[str, ...]:
+        """The columns in which `scan` has found a sentinel."""
+        return tuple(self.columns[j] for j in sorted(self.found))
+
     def blank(self, rows: Array) -> Array:
         """Return (rows, columns) with NaN in the place of each sentinel."""
         if self:
