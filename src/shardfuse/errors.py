@@ -7,6 +7,7 @@ import re
 import warnings
 
 _SAME_NAME = (
+    "alarm-rate half-life last "
     "allow-duplicates columns components covariance drop-outliers exclude expect family given "
     "id-column init jobs keep level max-iter method min-rows missing outliers restarts rounds "
     "samples scheduler seed target test tol train update weight-column weights"

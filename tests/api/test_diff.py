@@ -93,14 +93,14 @@ def test_celsius_is_blamed_and_an_empty_column_is_not(cli, sample_data, tmp_path
     assert "temp" not in dead["columns"]
 
 
-def test_a_label_of_its_own_is_infinitely_far_in_strict_json(cli, tmp_path):
+def test_a_label_of_its_own_is_finitely_far(cli, tmp_path):
     for name, labels in {"a": "xxyy", "b": "xyyy", "c": "xyzz"}.items():
         model = shardfuse.fit(pd.DataFrame({"tag": list(labels)}), "categorical", min_rows=0)
         model.save(tmp_path / f"{name}.json")
     first, *_ = json.loads(cli("diff", ".", "--json").stdout, parse_constant=pytest.fail)
-    assert (first["model"], first["kl"], first["infinite"]) == ("c.json", None, True)
-    failed = cli("diff", ".", "--fail-above", 1e9, status=3)
-    assert failed.stdout.splitlines()[1].split() == ["c.json", "4", "inf", "exact", "tag", "inf"]
+    assert first["model"] == "c.json"
+    assert first["kl"] == first["columns"]["tag"] > 3
+    failed = cli("diff", ".", "--fail-above", 3, status=3)
     assert "c.json" in failed.stderr
     assert "a.json" not in failed.stderr
     with pytest.raises(shardfuse.ShardfuseError, match="at least two"):

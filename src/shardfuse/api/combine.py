@@ -1,25 +1,53 @@
 """Combine models, in memory or into a file."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import Counter
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from shardfuse.api.model import Model
-from shardfuse.errors import UsageError
+from shardfuse.api.model_inputs import Models as Models
+from shardfuse.api.model_inputs import read_inputs as read_inputs
+from shardfuse.api.model_inputs import read_latest
+from shardfuse.diagnostics.drift import ALARM_RATE, check_alarm_rate
+from shardfuse.errors import CheckFailed, UsageError, check_least, warn
 from shardfuse.fusion.combine import CombineOptions, combine_inputs
-from shardfuse.io.models.files import model_paths, read_models
 from shardfuse.io.output import PathName, check_writable, locked
 from shardfuse.io.overwriting import guard_model
+from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.mixture import Size
-from shardfuse.mixture.provenance import Input
+from shardfuse.mixture.profile import Profile
+from shardfuse.mixture.provenance import Input, in_time_order, natural_key, select
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.privacy.gate import release_combined
-from shardfuse.progress import report
 
-Models = Iterable[Model | PathName] | Model | PathName
+KEPT_OUTLINES = 28  # in a combined model: enough to judge the next shard by
+MAX_HALVINGS = 40  # of a weight; what is left is then lost in rounding
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which inputs count, and by how much."""
+
+    last: int | None = None
+    half_life: float | None = None
+    drop_outliers: bool = False
+    alarm_rate: float = ALARM_RATE
+
+    def __post_init__(self) -> None:
+        check_least(self, last=1)
+        check_alarm_rate(self.alarm_rate)
+        if self.half_life is not None and not self.half_life > 0:
+            raise UsageError(f"--half-life must be above 0, not {self.half_life:g}")
+
+    @property
+    def forgets(self) -> bool:
+        return self.last is not None or self.half_life is not None
+
+
+EVERY_INPUT = Choice()
 
 
 @dataclass(frozen=True)
@@ -31,41 +59,81 @@ class Combined:
     skipped: list[str]
 
 
-def read_inputs(models: Models, output: PathName | None = None) -> Iterator[Input]:
-    """Yield every model among these objects, files, folders and streams."""
-    target = None if output is None or os.fspath(output) == "-" else os.path.realpath(output)
-    given = [models] if isinstance(models, Model | str | os.PathLike) else models
-    for index, item in enumerate(given):
-        if isinstance(item, Model):
-            yield Input(f"models[{index}]", item)
-        elif isinstance(item, str | os.PathLike):
-            for path in model_paths(item):
-                is_output = target is not None and os.path.realpath(path) == target
-                yield from (Input(name, model, is_output) for name, model in read_models(path))
-        else:
-            raise UsageError(
-                f"models[{index}] is a {type(item).__name__}, not a Model or a path; "
-                "from_sklearn converts a GaussianMixture"
-            )
-
-
-def _counted(inputs: Iterable[Input]) -> Iterator[Input]:
-    for count, item in enumerate(inputs, 1):
-        report("Reading models", count)
-        yield item
-
-
-def combine_all(inputs: list[Input], options: CombineOptions) -> Combined:
+def combine_all(
+    inputs: list[Input], options: CombineOptions, choice: Choice = EVERY_INPUT
+) -> Combined:
     with limit_cores():
-        fitted, kept = combine_inputs(inputs, options)
+        fitted, kept = combine_inputs(*_chosen(inputs, options, choice))
         fitted = release_combined(fitted, [item.model for item in kept])
-    used = set(kept)
-    skipped = [item.name for item in inputs if item not in used]
-    return Combined(Model.of(fitted), [item.name for item in kept], skipped)
+    # An output that is updated holds the oldest shards.
+    in_order = sorted(
+        kept, key=lambda item: (not item.is_output, natural_key(item.shards[-1].name))
+    )
+    outlines = [outline for item in in_order for outline in item.outlines]
+    profile = Profile(tuple(outlines[-KEPT_OUTLINES:])) if outlines and options.detail else None
+    used = [item.name for item in kept]
+    skipped = list((Counter(item.name for item in inputs) - Counter(used)).elements())
+    return Combined(Model.of(replace(fitted, profile=profile)), used, skipped)
+
+
+def _chosen(
+    inputs: list[Input], options: CombineOptions, choice: Choice
+) -> tuple[list[Input], CombineOptions]:
+    """Return the inputs to combine, weighted by their age, and the options left to apply."""
+    if choice.forgets:
+        if options.update:
+            raise UsageError(
+                "--update cannot forget what the output already holds; keep the shards' models in "
+                "a folder, and give --last or --half-life to a combine of that"
+            )
+        inputs = in_time_order([item for item in inputs if not (item.is_output and item.is_result)])
+        inputs = inputs[-(choice.last or len(inputs)) :]
+    ages = {item: age for age, item in enumerate(reversed(inputs))}
+    if choice.drop_outliers and inputs:
+        inputs = select(inputs, options.update, options.allow_duplicates)
+        inputs = _without_outliers(inputs, choice.alarm_rate, options.update)
+    if choice.half_life is None or not inputs:
+        return inputs, options
+    each = sum(item.model.rows for item in inputs) / sum(len(item.shards) for item in inputs)
+
+    def aged(item: Input) -> Input:
+        rows = item.model.rows if options.weights == "rows" else each * len(item.shards)
+        halvings = min(ages[item] / (choice.half_life or 1), MAX_HALVINGS)
+        return replace(item, model=_with_rows(item.model, rows / 2**halvings))
+
+    return list(map(aged, inputs)), replace(options, weights="rows")
+
+
+def _with_rows(model: Fitted, rows: float) -> Fitted:
+    statistics, detail = (
+        s and s.scaled(rows / model.rows) for s in (model.statistics, model.detail)
+    )
+    return replace(model, rows=rows, statistics=statistics, detail=detail)
+
+
+def _without_outliers(inputs: list[Input], rate: float, update: bool) -> list[Input]:
+    from shardfuse.diagnostics.drift.verdicts import among_themselves
+
+    candidates = [item for item in inputs if not (update and item.is_output)]
+    verdicts = among_themselves(inputs, candidates, rate)
+    odd = {
+        item: verdict for item, verdict in zip(candidates, verdicts, strict=True) if verdict.alarm
+    }
+    if len(odd) == len(inputs):
+        raise CheckFailed("every model is far from the others, so --drop-outliers leaves none")
+    for item, verdict in odd.items():
+        warn(f"left out {item.name} as an outlier: {verdict.findings[0].message}")
+    if unjudged := [verdict for verdict in verdicts if verdict.history < 2]:
+        warn(f"--drop-outliers has too few other shards to judge {unjudged[0].file} by")
+    return [item for item in inputs if item not in odd]
 
 
 def combine_into(
-    output: PathName, models: Models, options: CombineOptions, named: bool = True
+    output: PathName,
+    models: Models,
+    options: CombineOptions,
+    choice: Choice = EVERY_INPUT,
+    named: bool = True,
 ) -> Combined:
     """Combine and write. With `update`, jobs on one output take turns, and none loses a shard.
 
@@ -77,13 +145,13 @@ def combine_into(
         check_writable(output)
     else:
         guard_model(output, named=named)
-    inputs = list(_counted(read_inputs(models, output)))
+    inputs = read_latest(models, choice.last, output)
     with locked(output) if options.update else nullcontext():
         if options.update:  # read it under the lock, as another job may have just added to it
             inputs = [item for item in inputs if not item.is_output]
             if Path(output).exists():
                 inputs += read_inputs([Path(output)], output)
-        combined = combine_all(inputs, options)
+        combined = combine_all(inputs, options, choice)
         combined.model.save(output)
     return combined
 
@@ -94,6 +162,10 @@ def combine(
     components: Size | None = None,
     *,
     output: PathName | None = None,
+    last: int | None = None,
+    half_life: float | None = None,
+    drop_outliers: bool = False,
+    alarm_rate: float = ALARM_RATE,
     jobs: int | None = None,
     **settings: Any,
 ) -> Model:
@@ -103,9 +175,10 @@ def combine(
     With `output` the result is also written there, which `update=True` requires.
     """
     options = CombineOptions(method, components, **settings)
+    choice = Choice(last, half_life, drop_outliers, alarm_rate)
     with limit_cores(jobs):
         if output is not None:
-            return combine_into(output, models, options).model
+            return combine_into(output, models, options, choice).model
         if options.update:
             raise UsageError("update=True needs output=, the file to add to")
-        return combine_all(list(read_inputs(models)), options).model
+        return combine_all(read_latest(models, last), options, choice).model

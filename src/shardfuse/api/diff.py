@@ -1,11 +1,14 @@
-"""Which model is odd, and why: the KL divergence from each to the average of the others."""
+"""Which model is odd, and why: `check` of each against the others, and its KL divergence."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from shardfuse.api.combine import Models, read_inputs
+from shardfuse.api.model_inputs import Models, read_inputs
+from shardfuse.diagnostics.drift import ALARM_RATE, SHORT_HISTORY, check_alarm_rate
+from shardfuse.diagnostics.drift.findings import Finding
+from shardfuse.diagnostics.drift.verdicts import among_themselves
 from shardfuse.diagnostics.leave_one_out import implied, mixed_others, pooled_others
 from shardfuse.diagnostics.marginals import draws, log_densities, marginal
 from shardfuse.errors import CheckFailed, UsageError
@@ -21,28 +24,38 @@ from shardfuse.table import Array
 
 ALL_DRAWS = 200_000
 DRAWS_EACH = (200, 20_000)
+MAX_NATS = 500.0  # that one draw counts for, even if the others rule it out
 
 
 @dataclass(frozen=True)
 class Difference:
     model: str
     rows: float
-    kl: float  # nats; infinite if the model allows rows that the others rule out
+    kl: float  # nats
     stderr: float  # 0 if exact
     exact: bool
     columns: dict[str, float]  # each column's own divergence, the largest first
     skipped: list[str]  # columns that were empty in this model, or in all the others
+    alarm: bool  # whether `check` alarms on it, with the others as the history
+    p_value: float
+    findings: list[Finding]  # those that alarm or, if none does, the one that comes closest
 
 
 def diff(
-    models: Models, *, samples: int | None = None, seed: int = 0, jobs: int | None = None
+    models: Models,
+    *,
+    alarm_rate: float = ALARM_RATE,
+    samples: int | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
 ) -> list[Difference]:
-    """Return each model's divergence from the average of the others, the oddest first.
+    """Return how each model differs from the others, the oddest first.
 
     `samples` is the number of draws from each model, where mixtures leave no closed form.
     """
     if seed < 0 or (samples is not None and samples < 2):
         raise UsageError("--samples must be at least 2, and --seed at least 0")
+    check_alarm_rate(alarm_rate)
     inputs = sorted(read_inputs(models), key=lambda item: (item.model.digest(), item.name))
     if len(inputs) < 2:
         raise UsageError("diff needs at least two models")
@@ -58,16 +71,29 @@ def diff(
         else:
             count = samples or int(np.clip(ALL_DRAWS // len(fitted), *DRAWS_EACH))
             found = np.array(list(_sampled(fitted, parts, shared, count, seed)))
+        verdicts = among_themselves(inputs, inputs, alarm_rate)
     names = np.array(own.columns, dtype=object)
     differences = []
-    for item, (kl, stderr), nats, used in zip(inputs, found.tolist(), blame, shared, strict=True):
-        ranked = sorted(zip(names[used], nats[used].tolist(), strict=True), key=lambda p: -p[1])
+    for index, (item, verdict, used) in enumerate(zip(inputs, verdicts, shared, strict=True)):
+        nats = zip(names[used], blame[index, used].tolist(), strict=True)
+        (kl, stderr), ranked = found[index].tolist(), dict(sorted(nats, key=lambda p: -p[1]))
         differences.append(
             Difference(
-                item.name, item.model.rows, kl, stderr, exact, dict(ranked), list(names[~used])
+                item.name,
+                item.model.rows,
+                kl,
+                stderr,
+                exact,
+                ranked,
+                list(names[~used]),
+                verdict.alarm,
+                verdict.p_value,
+                verdict.findings or verdict.closest,
             )
         )
-    return sorted(differences, key=lambda difference: (-difference.kl, difference.model))
+    if len(inputs) <= SHORT_HISTORY:  # too few to tell small p-values apart
+        return sorted(differences, key=lambda one: (not one.alarm, -one.kl, one.model))
+    return sorted(differences, key=lambda one: (one.p_value, -one.kl, one.model))
 
 
 def check_differences(differences: Sequence[Difference], most: float) -> None:
@@ -82,7 +108,7 @@ def _collapsed(models: Sequence[Fitted], parts: Sequence[Statistics]) -> tuple[M
         model.parameters if model.components == 1 else family.estimate(totals[i : i + 1])
         for i, model in enumerate(models)
     ]
-    rest = [family.estimate(others) for others in pooled_others(family, totals)]
+    rest = [family.estimate(others, in_mixture=True) for others in pooled_others(family, totals)]
     ones = np.ones(len(models))
     return Mixture(family, ones, stack_parameters(own)), Mixture(
         family, ones, stack_parameters(rest)
@@ -96,7 +122,7 @@ def _paired(own: Mixture, rest: Mixture, columns: Sequence[str]) -> Array | None
         return None
     moments = first.family.expect(first.parameters, first.weights)
     ours, theirs = (m.family.expected_loglik(m.parameters, moments, True) for m in (first, second))
-    return np.where(theirs > IMPOSSIBLE, np.maximum(ours - theirs, 0), np.inf)
+    return np.where(theirs > IMPOSSIBLE, np.maximum(ours - theirs, 0), MAX_NATS)
 
 
 def _exact(own: Mixture, rest: Mixture, shared: Array) -> Array:
@@ -122,7 +148,7 @@ def _blame(own: Mixture, rest: Mixture, column: str) -> Array:
         (part[:, at] for part in m.family.describe(m.parameters)) for m in (own, rest)
     )
     nats = (spread**2 + (mean - other) ** 2) / (2 * scale**2) + np.log(scale / spread) - 0.5
-    return np.where(np.isnan(nats), np.where(mean == other, 0, np.inf), np.maximum(nats, 0))
+    return np.where(np.isfinite(nats), np.maximum(nats, 0), np.where(mean == other, 0, MAX_NATS))
 
 
 def _sampled(
@@ -136,9 +162,5 @@ def _sampled(
             yield 0.0, 0.0
             continue
         rows = draws(model, count, np.random.default_rng([seed, index]))
-        theirs = log_densities(rest, rows)
-        if np.isneginf(theirs).any():
-            yield np.inf, 0.0
-        else:
-            ratios = log_densities(model, rows) - theirs
-            yield max(float(ratios.mean()), 0.0), float(ratios.std(ddof=1) / np.sqrt(count))
+        ratios = np.fmin(log_densities(model, rows) - log_densities(rest, rows), MAX_NATS)
+        yield max(float(ratios.mean()), 0.0), float(ratios.std(ddof=1) / np.sqrt(count))

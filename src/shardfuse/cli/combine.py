@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from shardfuse.cli import console, options
+from shardfuse.cli.check import AlarmRate
 from shardfuse.cli.outputs import check_stdin_once
 from shardfuse.cli.summaries import MOST_LINES, describe
+from shardfuse.diagnostics.drift import ALARM_RATE
 
 if TYPE_CHECKING:
     from shardfuse.api.combine import Combined
@@ -35,9 +37,17 @@ def command(
         int | None,
         Option("--expect", metavar="N", help="Exit 3 unless N shards go in (new, with --update)."),
     ] = None,
+    last: Annotated[
+        int | None, Option("--last", metavar="N", help="Only the last N inputs, by name.")
+    ] = None,
+    half_life: Annotated[
+        float | None,
+        Option("--half-life", metavar="N", help="Halve an input's weight for every N after it."),
+    ] = None,
     drop_outliers: Annotated[
-        bool, Option("--drop-outliers", help="Leave out, and name, shards far from the others.")
+        bool, Option("--drop-outliers", help="Leave out, and name, shards that check alarms on.")
     ] = False,
+    alarm_rate: AlarmRate = ALARM_RATE,
     allow_duplicates: options.AllowDuplicates = False,
     detail: options.Detail = True,
     seed: options.Seed = 0,
@@ -49,8 +59,9 @@ def command(
     Examples:
       shardfuse combine *.json --expect 10
       shardfuse combine tonight/ --update -o history.model
+      shardfuse combine days/ --last 28 -o month.model
     """
-    from shardfuse.api.combine import combine_into
+    from shardfuse.api.combine import Choice, combine_into
     from shardfuse.fusion.combine import CombineOptions
 
     check_stdin_once(models)
@@ -64,12 +75,12 @@ def command(
         allow_duplicates=allow_duplicates,
         expect=expect,
         detail=detail,
-        drop_outliers=drop_outliers,
     )
+    choice = Choice(last, half_life, drop_outliers, alarm_rate)
     default = "-" if "-" in models else "combined.model"
     target = default if output is None else output
     with console.working("Combining", streams=target == "-"):
-        combined = combine_into(target, models, settings, named=output is not None)
+        combined = combine_into(target, models, settings, choice, named=output is not None)
     if console.watched():
         _summarize(target, combined)
 

@@ -11,7 +11,6 @@ from shardfuse.fusion.methods.bootstrap import bootstrap
 from shardfuse.fusion.methods.kl import kl_average
 from shardfuse.fusion.methods.pooled import pooled
 from shardfuse.fusion.methods.reduce import reduce
-from shardfuse.fusion.outliers import without_outliers
 from shardfuse.fusion.task import Outcome, Task
 from shardfuse.limits import MAX_DRAWN_NUMBERS
 from shardfuse.mixture.alignment import align
@@ -43,7 +42,6 @@ class CombineOptions:
     update: bool = False
     allow_duplicates: bool = False
     expect: int | None = None
-    drop_outliers: bool = False
     detail: bool = True
 
     def __post_init__(self) -> None:
@@ -61,8 +59,6 @@ def combine_inputs(inputs: Sequence[Input], options: CombineOptions) -> tuple[Fi
     if not inputs:
         raise ShardfuseError("there are no models to combine")
     kept = select(inputs, options.update, options.allow_duplicates)
-    if options.drop_outliers:
-        kept = without_outliers(kept, options.update)
     shards = tuple(sorted(shard for item in kept for shard in item.shards))
     held = {s for item in inputs if options.update and item.is_output for s in item.shards}
     if options.expect not in (None, added := len(shards) - len(held)):

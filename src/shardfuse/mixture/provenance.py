@@ -1,11 +1,13 @@
 """Which inputs go into a result, so that each shard's rows count once and no history is lost."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shardfuse.errors import ShardfuseError, warn
 from shardfuse.mixture.fitted import Fitted
+from shardfuse.mixture.profile import Outline
 from shardfuse.mixture.shard import Shard
 from shardfuse.mixture.sketch import find_overlap
 
@@ -25,9 +27,28 @@ class Input:
         return self.model.shards
 
     @property
+    def outlines(self) -> tuple[Outline, ...]:
+        """Those of its shards' outlines that it holds, each with its shard."""
+        outlines = self.model.profile.outlines if self.model.profile else ()
+        return tuple(replace(one, shard=one.shard or self.shards[0]) for one in outlines)
+
+    @property
     def is_result(self) -> bool:
         """Whether it was combined or refined, and so is not a shard's own model."""
         return self.model.record.method not in OWN_METHODS
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sort names as people do, with day2 before day10."""
+    parts = re.split(r"([0-9]{1,100})", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def in_time_order(inputs: Sequence[Input]) -> list[Input]:
+    """Sort by name, and leave out any result that holds a shard whose own model is there."""
+    own = {shard for item in inputs if not item.is_result for shard in item.shards}
+    kept = [item for item in inputs if not item.is_result or own.isdisjoint(item.shards)]
+    return sorted(kept, key=lambda item: natural_key(item.name))
 
 
 def select(inputs: Sequence[Input], update: bool, allow_duplicates: bool) -> list[Input]:

@@ -1,0 +1,189 @@
+"""What is measured in each shard, on what scale, and with what sampling error."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import rel_entr
+
+from shardfuse.diagnostics.drift.panel import Listed, Panel
+from shardfuse.diagnostics.drift.variation import Observed, median
+from shardfuse.statistics.groups import ratio
+from shardfuse.table import Array
+
+ONE_SIDED = ("coded", "below", "above", "new", "repeated", "link")  # odd only when high
+ROWS_SD = 0.1  # of the log of a shard's rows, at the least: a fifth more or fewer is never a fault
+REACH_SD = (
+    0.3  # of the log of the fifth largest value, in a tail as heavy as Pareto's with index 1.5
+)
+MIN_JOINT_ROWS = 5  # expected to be off the mode of both columns, as in a chi-square test
+FEW_TIES = 0.1  # with more, a column has too few values for its tails to have a shape
+MIN_LINK = 6  # standard errors, for a link that is more than the luck of picking the strongest
+OWN_VARIANCE = 0.5  # of a shard's own estimate, which counts only where it is plainly the larger
+
+
+class Measure(NamedTuple):
+    name: str
+    columns: tuple[str, ...] = ()
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Some measures of every shard in a panel."""
+
+    measures: list[Measure]
+    shown: Array  # (n_shards, M), in the units of the data
+    observed: Observed
+
+
+def measure(panel: Panel) -> Measured:
+    with np.errstate(all="ignore"):  # NaN stands for whatever is unknown
+        parts = [*_of_table(panel), *_of_columns(panel), *_of_labels(panel), _of_pairs(panel)]
+    arrays = [np.broadcast_arrays(p.shown, *vars(p.observed).values()) for p in parts]
+    shown, values, variances, sizes = map(np.hstack, zip(*arrays, strict=True))
+    known = np.isfinite(values) & np.isfinite(variances) & (sizes >= 1)
+    used = known[: panel.n_past].any(0)
+    values, variances, sizes = (
+        np.where(known, a, np.nan)[:, used] for a in (values, variances, sizes)
+    )
+    every = [one for part in parts for one in part.measures]
+    return Measured(
+        [every[index] for index in np.flatnonzero(used)],
+        shown[:, used],
+        Observed(values, np.maximum(variances, 1e-12), sizes),
+    )
+
+
+def _of_table(panel: Panel) -> Iterator[Measured]:
+    rows, compared = panel.each("rows"), panel.each("compared")
+    variances = ROWS_SD**2 + 1 / panel.sampled
+    yield Measured([Measure("rows")], rows, Observed(np.log(rows), variances, np.ones(1)))
+    # Chance alone repeats more rows in a larger shard, but at most in proportion.
+    shares, growth = panel.each("repeated") / compared, _growth(panel, compared)
+    observed = _binomial(panel, shares / growth, compared / growth)
+    yield Measured([Measure("repeated")], shares, observed)
+
+
+def _of_columns(panel: Panel) -> Iterator[Measured]:
+    statistics, n, past = panel.statistics, panel.n_values, slice(panel.n_past)
+
+    def each(name: str, observed: Observed, shown: Array | None = None) -> Measured:
+        measures = [Measure(name, (column,)) for column in panel.columns]
+        return Measured(measures, statistics[name] if shown is None else shown, observed)
+
+    for name in ("missing", "coded"):
+        yield each(name, _binomial(panel, statistics[name], panel.sampled))
+    yield each("whole", _binomial(panel, statistics["whole"], n))
+    # The root is the share of a value that dominates, and has at most that share's variance.
+    yield each("ties", _binomial(panel, np.sqrt(statistics["ties"]), n))
+
+    # Chance makes the strongest correlations stronger in a small shard, so a larger one than usual
+    # gains no precision. It is a fall that is a fault.
+    capped = n / _growth(panel, n) * np.minimum(1 - np.sqrt(statistics["ties"]), 0.25) * 4
+    strong = median(statistics["link"][past] * np.sqrt(capped[past])) >= MIN_LINK
+    yield each("link", Observed(np.where(strong, -statistics["link"], np.nan), 1 / capped, capped))
+
+    # Changes are taken as differences up to a column's usual spread, and as ratios beyond it.
+    level = statistics["level"]
+    widths = [statistics["spread"], statistics["above"], statistics["below"], 1e-6 * np.abs(level)]
+    unit = np.ones(len(panel.columns))
+    for width in reversed([median(values[past]) for values in widths]):
+        unit = np.where(width > 0, width, unit)
+
+    def variance(name: str) -> Array:
+        # A skewed statistic strays furthest in the shards where its own variance is large too.
+        own = np.minimum(statistics[f"{name}_sd"] / unit, 1e6) ** 2
+        return np.fmax(_mean_of_middle(own[past]), OWN_VARIANCE * own) / n
+
+    def logged(name: str, distance: Array) -> tuple[Array, Array]:
+        # Where values are mostly tied, a distance is 0 or a step, and its log would leap.
+        distance = distance / unit + 0.25 + 4 * median(statistics["ties"][past])
+        return np.log(distance), variance(name) / median(distance[past]) ** 2
+
+    shifts = np.arcsinh((level - median(level[past])) / unit)
+    yield each("level", Observed(shifts, variance("level"), n))
+    spread, spread_variance = logged("spread", statistics["spread"])
+    yield each("spread", Observed(spread, spread_variance, n))
+    for name in ("low", "high"):  # the shape of the tails, whatever the level and spread
+        tail, tail_variance = logged(name, distance := np.abs(statistics[name] - level))
+        shape = np.where(median(statistics["ties"][past]) < FEW_TIES, tail - spread, np.nan)
+        yield each(name, Observed(shape, tail_variance + spread_variance, n), distance)
+    for name, sign in (("below", -1), ("above", 1)):
+        values = np.log((statistics[name] / unit + 1) / _growth(panel, n))
+        observed = Observed(values, np.array(REACH_SD**2), n / n)
+        yield each(name, observed, level + sign * statistics[name])
+
+
+def _mean_of_middle(values: Array) -> Array:
+    """Return each column's mean, with values of over four times its median cut down to that."""
+    cut = np.minimum(values, 4 * median(values))
+    return ratio(np.nansum(cut, axis=0), np.count_nonzero(~np.isnan(cut), axis=0))
+
+
+def _of_labels(panel: Panel) -> Iterator[Measured]:
+    listed = panel.labels()
+    measures = [Measure("label", (panel.columns[at],), str(label)) for at, label in listed.keys]
+    n = panel.n_values[:, [at for at, _ in listed.keys]]
+    shares = _filled(panel, listed)
+    yield Measured(measures, shares, _binomial(panel, shares, n))
+
+    # Labels that no other shard of the history lists, beyond the share that it could have hidden.
+    times = Counter(key for counts in panel.label_counts[: panel.n_past] for key in counts)
+    hidden = np.fmax.reduce(panel.label_bounds[: panel.n_past])
+    shares, excess = panel.label_bounds * 0, panel.label_bounds * 0
+    for row, counts in enumerate(panel.label_counts):
+        for (at, label), count in counts.items():
+            if times[at, label] == (row < panel.n_past):
+                shares[row, at] += (share := count / panel.n_values[row, at])
+                excess[row, at] += max(share - hidden[at], 0)
+    measures = [Measure("new", (name,)) for name in panel.columns]
+    yield Measured(measures, shares, _binomial(panel, excess, panel.n_values))
+
+
+def _of_pairs(panel: Panel) -> Measured:
+    listed = panel.correlations()
+    pairs = np.array(listed.keys, dtype=np.intp).reshape(-1, 2).T
+    n = panel.n_values[:, pairs].prod(1) / panel.sampled
+    varied = 1 - np.sqrt(panel.statistics["ties"])
+    enough = n * varied[:, pairs].prod(1) >= MIN_JOINT_ROWS
+    values = np.where(enough, _filled(panel, listed), np.nan)
+    # Fisher's z, kept finite for columns that agree exactly.
+    observed = Observed(np.arctanh(0.98 * values), 1.06 / np.maximum(n - 3, 1), n)
+    names = np.array(panel.columns, dtype=object)[pairs.T]
+    return Measured([Measure("relation", tuple(pair)) for pair in names], values, observed)
+
+
+def _filled(panel: Panel, listed: Listed) -> Array:
+    """Give each value that is not listed the most ordinary value that it can have."""
+    nearest = np.clip(median(listed.values[: panel.n_past]), -listed.bounds, listed.bounds)
+    return np.where(np.isnan(listed.values), nearest, listed.values)
+
+
+def _growth(panel: Panel, sizes: Array) -> Array:
+    """Return how many times the history's usual size each shard has, and at least 1."""
+    return np.fmax(sizes / median(sizes[: panel.n_past]), 1)
+
+
+def _binomial(panel: Panel, shares: Array, n: Array) -> Observed:
+    """Return shares as the signed root of their deviance from the history's, per row.
+
+    Unlike the share itself, that is close to normal even when the history has no such row.
+    """
+    shares, n = np.broadcast_arrays(np.clip(shares, 0, 1), n)
+    past = slice(panel.n_past)
+    total = np.nansum((n + 0 * shares)[past], axis=0)
+    usual = np.nansum((n * shares)[past], axis=0) / total
+    gap = shares - usual
+    shares = shares - np.sign(gap) * np.minimum(np.abs(gap), 0.25 / n)  # for continuity
+    pooled = (n * shares + total * usual) / (n + total)
+    deviance = _divergence(shares, pooled) + total / n * _divergence(usual, pooled)
+    values = np.sign(gap) * np.sqrt(2 * np.maximum(deviance, 0) * (1 + n / total))
+    return Observed(values, 1 / n, n)
+
+
+def _divergence(share: Array, other: Array) -> Array:
+    other = np.clip(other, 1e-15, 1 - 1e-15)
+    return rel_entr(share, other) + rel_entr(1 - share, 1 - other)
