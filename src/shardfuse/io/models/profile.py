@@ -33,7 +33,8 @@ def _write_outline(outline: Outline) -> dict[str, Any]:
     }
     if outline.shard is not None:
         entry["shard"] = {"name": outline.shard.name, "fingerprint": outline.shard.fingerprint}
-    for key, values in outline.statistics.items():
+    for key in STATISTICS:
+        values = outline.statistics[key]
         if (_default(key, len(values)) != values)[~np.isnan(values)].any():
             entry[key] = [None if np.isnan(value) else value for value in values.tolist()]
     if len(outline.pairs):
