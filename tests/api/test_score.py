@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -75,11 +76,11 @@ def test_impossible_rows_are_outliers_and_dropped_rows_keep_their_lines(cli, wri
     assert flags == {"model": ["0", "1", "1", "0"], "drop": ["0", "1", "", ""]}
 
 
-def test_every_family_flags_its_own_draws_at_the_rate(family_case):
+def test_without_a_record_every_family_flags_its_own_draws_at_the_rate(family_case):
     family, rows, model = family_case
     drawn = pd.DataFrame(model.sample(6000, seed=5), columns=rows.columns)
     drawn.iloc[::3, 0] = np.nan
-    found = shardfuse.score(model, drawn, outliers=0.05)
+    found = shardfuse.score(replace(model, profile=None), drawn, outliers=0.05)
     informed = np.abs(found["loglik"]) > 1e-9  # in some families one gap hides the whole row
     rate = found["outlier"][informed].mean()
     assert not found["outlier"][~informed].any()

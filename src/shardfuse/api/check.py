@@ -37,6 +37,7 @@ from shardfuse.parallel.workers import is_stream
 from shardfuse.privacy import MIN_ROWS
 from shardfuse.privacy.identifiers import with_subjects
 from shardfuse.privacy.outline import outline_of
+from shardfuse.privacy.sample import Sample
 from shardfuse.progress import report
 from shardfuse.table import Selection, Table, column_key
 
@@ -158,7 +159,7 @@ class _Reader:
         resolutions = dict(zip(self.latest.columns, self.latest.family.resolution, strict=True))
         resolution = np.array([resolutions.get(column, 0.0) for column in table.columns])
         are_counts = weights_are_counts(table, replace(self.latest.family, resolution=resolution))
-        outline = outline_of(table, self.min_rows, are_counts)
+        outline = outline_of(table, Sample.of(table, are_counts), self.min_rows)
         header = table.header or table.columns
         return Subject(name, (identify(table),), (outline,), partial(_given, model), header)
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from shardfuse.api.model import Model
 from shardfuse.api.model_inputs import Models as Models
 from shardfuse.api.model_inputs import read_inputs as read_inputs
@@ -20,6 +22,7 @@ from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.mixture import Size
 from shardfuse.mixture.profile import Profile
 from shardfuse.mixture.provenance import Input, in_time_order, natural_key, select
+from shardfuse.mixture.score_record import ScoreRecord
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.privacy.gate import release_combined
 
@@ -65,15 +68,22 @@ def combine_all(
     with limit_cores():
         fitted, kept = combine_inputs(*_chosen(inputs, options, choice))
         fitted = release_combined(fitted, [item.model for item in kept])
-    # An output that is updated holds the oldest shards.
-    in_order = sorted(
-        kept, key=lambda item: (not item.is_output, natural_key(item.shards[-1].name))
-    )
-    outlines = [outline for item in in_order for outline in item.outlines]
-    profile = Profile(tuple(outlines[-KEPT_OUTLINES:])) if outlines and options.detail else None
+    profile = _merged_profile(kept, options.detail)
     used = [item.name for item in kept]
     skipped = list((Counter(item.name for item in inputs) - Counter(used)).elements())
     return Combined(Model.of(replace(fitted, profile=profile)), used, skipped)
+
+
+def _merged_profile(inputs: list[Input], with_outlines: bool) -> Profile | None:
+    """Keep the latest shards' outlines, and pool the scores if most rows have some."""
+    # An output that is updated holds the oldest shards.
+    in_order = sorted(inputs, key=lambda i: (not i.is_output, natural_key(i.shards[-1].name)))
+    outlines = [outline for item in in_order if with_outlines for outline in item.outlines]
+    records = [item.model.profile and item.model.profile.scores for item in inputs]
+    weights, scores = np.array([item.model.rows for item in inputs]), None
+    if 2 * weights[known := [record is not None for record in records]].sum() >= weights.sum():
+        scores = ScoreRecord.pooled([record for record in records if record], weights[known])
+    return Profile(tuple(outlines[-KEPT_OUTLINES:]), scores) if outlines or scores else None
 
 
 def _chosen(

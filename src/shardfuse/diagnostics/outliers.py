@@ -1,37 +1,72 @@
-"""Thresholds below which a share of a model's own draws falls, one for each pattern of gaps.
+"""Each row's p-value: the share of ordinary rows that the model finds at least as unlikely.
 
-The m-th lowest of m / share - 1 draws has that share below it on average, whatever m is, with a
-relative error of 1 / sqrt(m). So a common pattern gets a large m, and rare ones a small m each,
-as their errors are independent and cancel. Draws come in levels, each four times the last, and
-a pattern stops at the first level that clears all of its rows.
+A model with a record of held-out rows goes by that. Any other goes by its own draws, with the same
+cells missing. The m-th lowest of m / share - 1 draws has that share below it on average, with a
+relative error of 1 / sqrt(m). So a common pattern of missing cells gets a large m, and rare ones a
+small m each, as their errors cancel. A pattern gets no more draws once all its rows are clear of
+the share (Besag and Clifford 1991).
 """
 
 from dataclasses import dataclass
 from functools import partial
-from math import ceil, log, sqrt
+from math import ceil, sqrt
 
 import numpy as np
 
-from shardfuse.diagnostics.marginals import log_densities
+from shardfuse.engine.draw_scores import (
+    draw_scores,
+    draws_for,
+    patterns_of,
+    reference_of,
+)
 from shardfuse.errors import UsageError
 from shardfuse.limits import MIN_OUTLIER_SHARE
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.parallel.threads import in_threads
-from shardfuse.table import Array, missing_patterns
+from shardfuse.statistics.groups import members
+from shardfuse.table import Array
 
+BASE_DRAWS = 2**13  # for complete rows, whatever the share
 BATCH_DRAWS = 2**15
 MOST_DRAWS = 30_000_000
+FLAGGED_DRAWS = (4, 1024)  # m, for the rarest pattern and for the commonest
+KEPT_DRAWS = 2**16  # of the lowest, and as many again of any
+KEPT_RANKS = 1500
 REMEMBERED_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
-class Cut:
-    level: int
-    clear: float = np.inf  # almost surely above the true threshold
-    threshold: float = -np.inf
+class Draws:
+    """The distribution of the log-densities of `count` draws, for one pattern."""
+
+    count: int
+    reference: float
+    scores: Array  # rising
+    below: Array  # one more than `scores`: at most so many draws lie below each, and then all
+
+    @classmethod
+    def of(cls, count: int, lowest: Array, first: Array) -> "Draws":
+        """Take the `lowest` of all the draws and the `first` ones, both sorted."""
+        start = first.searchsorted(lowest[-1], side="right")
+        scores = np.r_[lowest, first[start:]]
+        below = np.r_[np.arange(len(lowest)), np.arange(start, len(first)) * count / len(first)]
+        kept: Array | slice = slice(None)
+        if len(scores) > KEPT_RANKS:
+            kept = np.unique(np.geomspace(1, len(scores), KEPT_RANKS).astype(int)) - 1
+        below = np.maximum.accumulate(np.r_[below[kept], count])
+        return cls(count, float(reference_of(first)), scores[kept], below)
+
+    def p_values(self, logliks: Array) -> tuple[Array, Array]:
+        """Return each row's p-value among the draws, and whether several draws tie with it."""
+        rounding = 1e-8 * (1 + np.abs(logliks))  # between two ways of computing one log-density
+        start, end = (self.scores.searchsorted(logliks + sign * rounding) for sign in (-1, 1))
+        below, tied = self.below[end], end - start > 1
+        # Tied rows are flagged together, so chance must not carry them all past the share.
+        below = below + tied * np.minimum(3 * np.sqrt(below * (1 - below / self.count)), below)
+        return np.minimum((below + 1) / (self.count + 1), 1), tied
 
 
-class Outliers:
+class PValues:
     def __init__(self, model: Fitted, share: float, seed: int = 0) -> None:
         if not MIN_OUTLIER_SHARE <= share < 1:
             raise UsageError(
@@ -41,87 +76,80 @@ class Outliers:
         if seed < 0:
             raise UsageError(f"--seed must be at least 0, not {seed}")
         self.model, self.share, self.seed = model, share, seed
-        self.rank = max(4, ceil(256 * share))  # m at level 0
-        self.top = min(4, int(log(MOST_DRAWS * share / self.rank, 4)))
-        self.untried = Cut(-1 - int(log(self.rank / share / 24, 4)))
-        self.cuts: dict[bytes, Cut] = {}
+        self.record = model.profile.scores if model.profile else None
+        self.known: dict[bytes, Draws] = {}
 
-    def __call__(self, gaps: Array, logliks: Array) -> Array:
-        """Mark the outliers among rows with these (rows, columns) gaps and log-densities."""
-        gaps = gaps & ~self.model.unseen()
-        keys, pattern = _patterns(gaps)
-        if len(self.cuts) * (len(keys[0]) + 250) > REMEMBERED_BYTES:
-            self.cuts.clear()
-        open_ = np.isfinite(logliks) & ~(gaps | self.model.unseen()).all(1)
-        lowest = np.full(len(keys), np.inf)
-        np.minimum.at(lowest, pattern, np.where(open_, logliks, np.inf))
-        importance = np.maximum(np.bincount(pattern) / len(pattern), 1 / len(keys))
-        targets = np.maximum(self.top + np.ceil(np.log2(importance) / 2), 0)
-        targets[[not any(key) for key in keys]] = self.top
+    def __call__(self, rows: Array, logliks: Array) -> Array:
+        """Return the p-values of these rows. An impossible row's is 0, and an empty row's is 1."""
+        if sum(200 + 2 * draws.scores.nbytes for draws in self.known.values()) > REMEMBERED_BYTES:
+            self.known.clear()
+        p_values = np.where(np.isneginf(logliks), 0.0, 1.0)
+        empty = (np.isnan(rows) | self.model.unseen()).all(1)
+        if not len(chosen := np.flatnonzero(np.isfinite(logliks) & ~empty)):
+            return p_values
+        patterns, index = patterns_of(self.model, rows[chosen])
+        groups = [chosen[group] for group in members(index)]
+        lowest = np.array([logliks[group].min() for group in groups])
+        shares = np.where(patterns.any(1), np.bincount(index) / len(index), 1)
+        for group, draws in zip(groups, self._draws(patterns, shares, lowest), strict=True):
+            found, tied = draws.p_values(logliks[group])
+            if self.record is not None:
+                # The record is too coarse to show how many rows share one discrete value.
+                real = self.record.p_values(draws.reference - logliks[group])
+                found = np.maximum(real, found * tied)
+            p_values[group] = found
+        return p_values
 
-        cuts = [self.cuts.get(key, self.untried) for key in keys]
-        for level in range(self.untried.level + 1, self.top + 1):
-            pending = [
-                i
-                for i, cut in enumerate(cuts)
-                if cut.level < level <= targets[i] and lowest[i] < cut.clear
-            ]
-            size = max(1, BATCH_DRAWS // self._draws(level))
-            batches = [
-                [keys[i] for i in pending[at : at + size]] for at in range(0, len(pending), size)
-            ]
-            found = (
-                cut for some in in_threads(partial(self._calibrate, level), batches) for cut in some
+    def _draws(self, patterns: Array, shares: Array, lowest: Array) -> list[Draws]:
+        """Return enough draws for each pattern, by its share of the rows and its lowest score."""
+        keys = [packed.tobytes() for packed in np.packbits(patterns, axis=1)]
+        counts = targets = draws_for(shares, BASE_DRAWS)
+        if self.record is None:
+            most = min(FLAGGED_DRAWS[1] / self.share, MOST_DRAWS)
+            least = ceil(max(FLAGGED_DRAWS[0], 256 * self.share) / self.share)
+            targets = (
+                np.maximum(draws_for(np.maximum(shares, 1 / len(keys)), ceil(most)), least) - 1
             )
-            for i, cut in zip(pending, found, strict=True):
-                cuts[i] = self.cuts[keys[i]] = cut
-        thresholds = np.array([cut.threshold for cut in cuts])
-        return (open_ & (logliks < thresholds[pattern])) | np.isneginf(logliks)
+        pending = np.arange(len(keys))
+        while len(pending):
+            held = np.array(
+                [self.known[keys[i]].count if keys[i] in self.known else 0 for i in pending]
+            )
+            lacking = pending[held < counts[pending]]
+            for count in np.unique(counts[lacking]).tolist():
+                same = lacking[counts[lacking] == count]
+                batches = np.array_split(
+                    same, min(len(same), ceil(len(same) * count / BATCH_DRAWS))
+                )
+                drawn = in_threads(partial(self._draw, count), [patterns[b] for b in batches])
+                self.known |= zip(
+                    (keys[i] for i in same), (d for some in drawn for d in some), strict=True
+                )
+            pending = pending[counts[pending] < targets[pending]]
+            pending = (
+                pending[[not self._is_clear(self.known[keys[i]], lowest[i]) for i in pending]]
+                if len(pending)
+                else pending
+            )
+            counts = np.minimum(4 * counts, np.maximum(counts, targets))
+        return [self.known[key] for key in keys]
 
-    def _draws(self, level: int) -> int:
-        return ceil(self.rank * 4.0**level / self.share) - 1
+    def _is_clear(self, draws: Draws, loglik: float) -> bool:
+        """Say whether more draws would almost surely not make this score an outlier."""
+        expected = draws.count * self.share
+        return bool(
+            draws.below[draws.scores.searchsorted(loglik)] > expected + 3 * sqrt(expected) + 2
+        )
 
-    def _calibrate(self, level: int, keys: list[bytes]) -> list[Cut]:
-        count, rank = self._draws(level), self.rank * 4.0**level
-        clear = ceil(rank + 3 * sqrt(rank) + 2)
-        tails = self._lowest(keys, count, clear + 1, level)
-        cuts = []
-        for tail in tails:
-            threshold = -np.inf
-            if level >= 0:
-                m = int(rank)
-                # Tied rows cross the threshold together, so chance must not carry it past them.
-                if np.isclose(tail[[m - 2, m]], tail[m - 1], rtol=1e-12, atol=0).any():
-                    m = ceil(max(m - 3 * sqrt(m), m / 2))
-                threshold = tail[m - 1] - _rounding(tail[m - 1])
-            cuts.append(Cut(level, tail[clear - 1], threshold))
-        return cuts
-
-    def _lowest(self, keys: list[bytes], count: int, keep: int, level: int) -> Array:
-        """Return each pattern's `keep` lowest log-densities among `count` draws of its own."""
-        packed = np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), -1)
-        gaps = np.unpackbits(packed, axis=1, count=len(self.model.columns)).astype(bool)
-        rng = np.random.default_rng([self.seed, self.top - level, *keys[0]])
-        scores, done = [], 0
-        for rows in self.model.draw(count * len(keys), rng):
-            rows[gaps[np.arange(done, done := done + len(rows)) // count]] = np.nan
-            scores.append(log_densities(self.model, rows))
-            if len(keys) == 1 and len(so_far := np.concatenate(scores)) > keep:
-                scores = [np.partition(so_far, keep)[:keep]]
-        padding = np.full((len(keys), max(0, keep - count)), np.inf)
-        return np.sort(np.hstack([np.concatenate(scores).reshape(len(keys), -1), padding]))[
-            :, :keep
-        ]
-
-
-def _patterns(gaps: Array) -> tuple[list[bytes], Array]:
-    """Return the distinct patterns, packed, and each row's index among them."""
-    if not gaps.any():
-        return [np.packbits(gaps[0]).tobytes()], np.zeros(len(gaps), dtype=np.intp)
-    keys, pattern = missing_patterns(gaps)
-    return keys.tolist(), pattern
-
-
-def _rounding(loglik: float) -> float:
-    """How far apart two ways of computing one row's log-density may come out."""
-    return 1e-8 * (1 + abs(loglik)) if np.isfinite(loglik) else 0.0
+    def _draw(self, count: int, patterns: Array) -> list[Draws]:
+        rng = np.random.default_rng([self.seed, count, *np.packbits(patterns[0])])
+        blocks = draw_scores(self.model, patterns, count, rng)
+        if count <= KEPT_DRAWS:
+            scores = np.sort(np.concatenate(list(blocks)).reshape(-1, count))
+            return [Draws.of(count, own, own) for own in scores]
+        lowest = first = np.zeros(0)
+        for block in blocks:
+            first = np.r_[first, block[: KEPT_DRAWS - len(first)]]
+            if len(lowest := np.r_[lowest, block]) > KEPT_DRAWS:
+                lowest = np.partition(lowest, KEPT_DRAWS)[:KEPT_DRAWS]
+        return [Draws.of(count, np.sort(lowest), np.sort(first))]

@@ -1,10 +1,11 @@
-"""What monitoring needs beyond the mixture: a description of each shard that no model shapes."""
+"""What monitoring needs beyond the mixture: an outline of each shard, and its rows' scores."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import xxhash
 
+from shardfuse.mixture.score_record import ScoreRecord
 from shardfuse.mixture.shard import Shard
 from shardfuse.table import Array, column_key
 
@@ -59,6 +60,7 @@ class Profile:
     """The `profile` key of a model file."""
 
     outlines: tuple[Outline, ...] = ()  # of a fit's shard, or of a combined model's latest ones
+    scores: ScoreRecord | None = None
 
 
 def room_for_pairs(n_columns: int, n_rows: int) -> int:

@@ -1,24 +1,15 @@
-"""Describing a table by statistics that each rest on enough rows: L-statistics, shares and ranks.
-
-They are taken from a sample with equal weights and at most one row for each person. A number of
-its rows is therefore a number of people.
-"""
+"""A table in statistics that each rest on enough rows: L-statistics, shares and ranks."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 
 import numpy as np
 
-from shardfuse.fitting.budgets import SORTED_CELLS
 from shardfuse.limits import MAX_MAGNITUDE
-from shardfuse.mixture.labels import label_positions, recode
 from shardfuse.mixture.profile import DISTANCES, LOCATIONS, Outline, name_hash, room_for_pairs
-from shardfuse.mixture.sketch import mix
+from shardfuse.privacy.sample import Sample
 from shardfuse.statistics.groups import ratio
 from shardfuse.table import Array, Table, column_key, label_codes
 
-SAMPLE_CELLS = 2**17
-SAMPLE_ROWS = (256, 16_384)
 MAX_LABELS = 24  # in one column
 MAX_RELATED_COLUMNS = 500  # with more, the correlations would cost more than a fit
 MIN_MODE_SHARE = 0.1
@@ -34,21 +25,13 @@ WINDOWS = {
 
 
 def outline_of(
-    table: Table,
-    min_rows: int,
-    weights_are_counts: bool = False,
-    listed: Mapping[str, Collection[str]] | None = None,
+    table: Table, sample: Sample, min_rows: int, listed: Mapping[str, Collection[str]] | None = None
 ) -> Outline:
     """Describe a table. Of the labels in a column of `listed`, only those there may be named."""
-    size = int(np.clip(SAMPLE_CELLS // len(table.columns), *SAMPLE_ROWS))
-    rows = _canonical(table, size)
-    hashes = _hashes(rows.rows())
-    order = np.argsort(hashes) if rows.weights is None else np.lexsort((rows.weights, hashes))
-    x = np.ascontiguousarray(rows.rows(_sample(rows, order, size, weights_are_counts)).T)
-    np.clip(x, -MAX_MAGNITUDE, MAX_MAGNITUDE, out=x)
+    x = np.ascontiguousarray(sample.table.rows().T).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
     statistics, ranks = _describe_columns(x, min_rows)
     labels = {}
-    for name, names in rows.labels.items():
+    for name, names in sample.table.labels.items():
         index = table.columns.index(name)
         allowed = (listed or {}).get(name, names)
         labels[name] = _commonest(x[index], names, set(allowed), min_rows)
@@ -66,45 +49,10 @@ def outline_of(
         statistics,
         labels,
         *_strongest(correlations, room_for_pairs(*x.shape)),
-        compared=len(hashes),
-        repeated=int(np.count_nonzero(np.diff(hashes[order]) == 0)),
+        compared=sample.compared,
+        repeated=sample.repeated,
         unmodelled=tuple(sorted(others)),
     )
-
-
-def _canonical(table: Table, size: int) -> Table:
-    """Return the rows with their labels numbered alphabetically.
-
-    Of a table too large to sort, only `size` random rows are returned.
-    """
-    if len(table) > size and len(table) * len(table.columns) > SORTED_CELLS:
-        table = table.take(
-            np.sort(np.random.default_rng(0).choice(len(table), size, replace=False))
-        )
-    rows = table.rows() + 0.0  # a copy, in which -0 is 0
-    labels = {name: tuple(sorted(names)) for name, names in table.labels.items()}
-    for name, names in labels.items():
-        column = rows[:, table.columns.index(name)]
-        column[:] = recode(column, label_positions(table.labels[name], names))
-    return replace(table, source=rows, view=None, labels=labels)
-
-
-def _hashes(rows: Array) -> Array:
-    bits = rows.view(np.uint64)
-    factors = mix(np.arange(1, rows.shape[1] + 1, dtype=np.uint64)) | 1
-    return mix(np.einsum("ij,j->i", bits ^ (bits >> 32), factors))
-
-
-def _sample(table: Table, index: Array, size: int, weights_are_counts: bool) -> Array:
-    """Return a systematic sample of the rows in the order `index`, in proportion to weight."""
-    if table.subjects is not None:
-        index = index[np.sort(np.unique(table.subjects[index], return_index=True)[1])]
-    if (weights := table.row_weights(index)) is None:
-        return index[np.arange(min(size, len(index))) * len(index) // min(size, len(index))]
-    may_repeat, shares = weights_are_counts and table.subjects is None, weights / weights.sum()
-    size = min(size, round(weights.sum() if may_repeat else 1 / (shares @ shares)))
-    chosen = index[np.cumsum(shares)[:-1].searchsorted((np.arange(size) + 0.5) / size)]
-    return chosen if may_repeat else np.unique(chosen)
 
 
 def _describe_columns(x: Array, min_rows: int) -> tuple[dict[str, Array], Array]:

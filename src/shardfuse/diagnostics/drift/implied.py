@@ -11,6 +11,7 @@ from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.labels import POOL
 from shardfuse.mixture.profile import Outline
 from shardfuse.privacy.outline import outline_of
+from shardfuse.privacy.sample import Sample
 from shardfuse.table import Table
 
 DRAWN_CELLS = 2**16
@@ -23,9 +24,8 @@ def implied_outline(model: Fitted) -> Outline:
     rows = np.concatenate(list(model.empirical().draw(count, np.random.default_rng(0))))
     rows[:, model.unseen()] = np.nan
     listed = {name: set(labels) - {POOL} for name, labels in family.labels.items()}
-    outline = outline_of(
-        Table("draws", model.columns, rows, labels=family.labels), 0, False, listed
-    )
+    table = Table("draws", model.columns, rows, labels=family.labels)
+    outline = outline_of(table, Sample.of(table), 0, listed)
     # Its errors are those of the shard's rows and of the draws together.
     sampled = max(1, round(1 / (1 / statistics.n_samples + 1 / outline.sampled)))
     observed = (family.observed(statistics).sum(0) / statistics.weight.sum()).clip(0, 1).round(6)

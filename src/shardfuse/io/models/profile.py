@@ -9,12 +9,16 @@ from shardfuse.io.models.fields import read_count, read_numbers, read_texts, rea
 from shardfuse.limits import MAX_COLUMNS
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.profile import LOCATIONS, SHARES, STATISTICS, Outline, Profile
+from shardfuse.mixture.score_record import MAX_QUANTILE, ScoreRecord
 from shardfuse.mixture.shard import Shard
 from shardfuse.table import Array, column_key
 
 
 def write_profile(profile: Profile) -> dict[str, Any]:
-    return {"outlines": list(map(_write_outline, profile.outlines))}
+    entry: dict[str, Any] = {"outlines": list(map(_write_outline, profile.outlines))}
+    if profile.scores is not None:
+        entry["scores"] = {k: np.asarray(v).tolist() for k, v in vars(profile.scores).items()}
+    return entry
 
 
 def read_profile(document: dict[str, Any], model: Fitted) -> Profile | None:
@@ -22,9 +26,24 @@ def read_profile(document: dict[str, Any], model: Fitted) -> Profile | None:
         return None
     given = read_value(document, "profile", dict)
     try:
-        return Profile(tuple(map(_read_outline, read_value(given, "outlines", list))))
+        outlines = tuple(map(_read_outline, read_value(given, "outlines", list)))
+        return Profile(outlines, _read_scores(given["scores"]) if "scores" in given else None)
     except ShardfuseError as error:
         raise ShardfuseError(f"in 'profile', {error}") from None
+
+
+def _read_scores(entry: Any) -> ScoreRecord:
+    shares = read_numbers(entry, "shares", None, least=0)
+    if len(shares) < 2 or (np.diff([0, *shares, 1]) <= 0).any():
+        raise ShardfuseError("'shares' must be two or more numbers that rise from 0 to 1")
+    fitted, held_out = (read_numbers(entry, key, shares.shape) for key in ("fitted", "held_out"))
+    if (np.diff([fitted, held_out]) > 0).any() or np.abs([fitted, held_out]).max() > MAX_QUANTILE:
+        raise ShardfuseError(
+            f"'fitted' and 'held_out' must fall, and be within {MAX_QUANTILE} of 0"
+        )
+    if not 1 <= (shards := read_value(entry, "shards", float, int)) < 1e100:
+        raise ShardfuseError("'shards' must be a number from 1")
+    return ScoreRecord(shares, fitted, held_out, float(shards))
 
 
 def _write_outline(outline: Outline) -> dict[str, Any]:
