@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from shardfuse.api.curved import curved_family as curved_family
     from shardfuse.api.describe import describe as describe
     from shardfuse.api.diff import diff as diff
+    from shardfuse.api.estimator import MixtureEstimator as MixtureEstimator
     from shardfuse.api.evaluate import evaluate as evaluate
     from shardfuse.api.fit import fit as fit
     from shardfuse.api.fit_many import fit_many as fit_many
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `shardfuse --help` imports no numerical library.
 _HOMES = {
     "CheckFailed": "errors",
+    "MixtureEstimator": "api.estimator",
     "Model": "api.model",
     "ReadOptions": "io.tables.options",
     "ShardfuseError": "errors",

@@ -4,6 +4,7 @@ MAX_COLUMNS = 100_000
 MAX_FULL_COLUMNS = 2_000  # in one full or tied covariance
 MAX_COMPONENTS = 4_096
 MAX_CATEGORIES = 10_000  # in one column
+MAX_READ_LABELS = 1_000_000  # in one column under `auto`, which keeps only the commonest
 MAX_PARAMETERS = 10_000_000  # numbers in one model
 MAX_MAGNITUDE = 1e150  # squares must stay finite
 MAX_LINE_BYTES = 4 * 2**20

@@ -57,6 +57,7 @@ class Selection:
     numeric: tuple[str, ...] = ()  # must be there, and be read as numbers
     labelled: tuple[str, ...] = ()  # must be there, and be read as labels
     rest_labelled: bool = False  # every chosen column that is not in `numeric` holds labels
+    mixed: bool = False  # text is labels too, unless it is dates or free text; no limit on labels
     weight: str | None = None
     missing: Missing = "model"
     # Set when a model dictates `columns`: the width that data without names must have. Such data
@@ -92,6 +93,7 @@ class Table:
     locate: Callable[[int], str] = _row_number  # row index -> "line 7"
     dropped: int = 0  # rows left out by missing="drop"
     subjects: Array | None = None  # (rows,): a number for each person, where rows are not people
+    left_out: tuple[str, ...] = ()  # columns of text, of which a warning has told
     kept: Any = None  # a pyarrow.Table, when `Selection.keep` asks for one
     header: tuple[str, ...] = ()  # the names of all the input's columns, chosen or not
     coded: tuple[str, ...] = ()  # columns in which a number such as -999 was read as missing

@@ -85,11 +85,11 @@ def check(
 
 
 def _draw(verdicts: list[Verdict], output: PathName) -> None:
-    from shardfuse.api.plot import _saved, _styled
+    from shardfuse.api.plot import saved, styled
     from shardfuse.plots.history import history_figure
 
-    with _styled():
-        _saved(history_figure(verdicts), output)
+    with styled():
+        saved(history_figure(verdicts), output)
 
 
 def _verdicts(

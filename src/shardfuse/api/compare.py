@@ -86,6 +86,8 @@ def compare(
             replace(common, resolution=np.zeros_like(common.resolution)),
         )
         product = with_labels(unmeasured if start is None else start.family, [train.labels])
+        if common.mixed and start is None:
+            product = listing(unmeasured, {name: sorted(own) for name, own in train.labels.items()})
         central, seconds = _timed(
             lambda: fit_and_release(train, product, replace(fitter.options, init=start))
         )
@@ -120,6 +122,8 @@ def compare(
 
 def _in_order(model: Fitted, common: Product) -> Fitted:
     """Put a model's columns in the common order. It keeps its own labels, and so its own pools."""
+    if common.mixed:  # in another coding it would be another model
+        return model
     own = {column_key(name): labels for name, labels in model.family.labels.items()}
     return aligned(model, listing(common, {name: own[column_key(name)] for name in common.labels}))
 
@@ -143,6 +147,10 @@ def _timed(work: Callable[[], Result]) -> tuple[Result, float]:
 
 
 def _loglik(model: Model, table: Table) -> float:
+    if table.columns != model.columns:
+        keys = list(map(column_key, table.columns))
+        at = [keys.index(column_key(name)) for name in model.columns]
+        table = table.through(lambda rows: rows[:, at], columns=tuple(table.columns[j] for j in at))
     spans = table.spans(max(1, BATCH_CELLS // len(table.columns)))
     whole = reduce(add, (Tally.of(model, table.take(span)) for span in spans))
     return -np.inf if whole.impossible else whole.scores.mean.item()

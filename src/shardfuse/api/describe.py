@@ -48,6 +48,7 @@ def describe(model: Model | PathName, *, overall: bool = False) -> dict[str, Any
         "iterations": record.iterations,
         "loglik": record.loglik,
         "bic": record.bic,
+        "aic": record.aic,
         "disclosure": _disclosure(model),
         "curved": {
             f"{name} of {factor.spec}": values.tolist()
@@ -78,8 +79,15 @@ def _disclosure(model: Model) -> dict[str, Any]:
     own, finest, seen = model.own_statistics(), model.finest_statistics(), ~model.unseen()
     facts = asdict(model.disclosure or Disclosure(0, unchecked_shards=len(model.shards)))
     labels = label_rows(model.family, own)
-    listed = [rows for column in labels.values() for s, rows in column.items() if s != POOL]
-    pooled = [name for name in compress(model.columns, seen) if POOL in labels.get(name, ())]
+    listed = [
+        rows
+        for column in labels.values()
+        for s, rows in column.items()
+        if s != POOL and (rows > 0 or not model.family.mixed)
+    ]
+    pooled = [
+        name for name in compress(model.columns, seen) if labels.get(name, {}).get(POOL, 0) > 0
+    ]
     recorded = facts["smallest_group"] if facts["id_column"] else None
     return {key: list(v) if isinstance(v, tuple) else v for key, v in facts.items()} | {
         "min_rows": model.disclosure and model.disclosure.min_rows,

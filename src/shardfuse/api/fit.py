@@ -7,8 +7,10 @@ from typing import Any
 from shardfuse.api.loading import as_model
 from shardfuse.api.model import BY_CONTENT, Model
 from shardfuse.api.remembered import read_for_fit, selection_as_fitted, with_id_column, with_options
+from shardfuse.diagnostics.suitability import warn_of_flags_and_zeros
 from shardfuse.errors import ShardfuseError, UsageError
 from shardfuse.families.base import Family
+from shardfuse.families.capabilities import MixedColumns
 from shardfuse.families.registry import build_product, parse_family
 from shardfuse.fitting.fit import FitOptions
 from shardfuse.io.fingerprint import identify
@@ -44,6 +46,7 @@ class Fitter:
     groups: Groups
     options: FitOptions
     init: Model | None
+    by_default: bool = False  # nobody chose the family
 
     @classmethod
     def of(
@@ -72,7 +75,12 @@ class Fitter:
         groups = tuple(
             (names_of(k), parse_family(v, covariance)) for k, v in (families or {}).items()
         )
-        chooses = family is None or str(family).lower().split(":")[0].strip() == "gmm"
+        if any(isinstance(f, MixedColumns) for _, f in groups):
+            raise UsageError("auto chooses for a whole table; give it with --family, not with --as")
+        mixed = isinstance(default, MixedColumns)
+        if mixed and covariance not in (None, "full") and not groups:
+            raise UsageError("--family auto has full covariances; drop --covariance")
+        chooses = mixed or family is None or str(family).lower().split(":")[0].strip() == "gmm"
         size = ("auto" if chooses else 1) if components is None else components
         options = FitOptions(size, None, max_iter, tol, restarts, seed, min_rows, detail)
         if init is not None:
@@ -90,15 +98,27 @@ class Fitter:
             numeric=tuple(name for names, f in groups if not f.labelled for name in names),
             labelled=tuple(name for names, f in groups if f.labelled for name in names),
             rest_labelled=default.labelled,
+            mixed=mixed,
             weight=None if weight_column in (None, "") else str(weight_column),
             missing=missing or "model",
         )
-        return cls(with_id_column(selection, id_column), reading, default, groups, options, None)
+        groups = tuple((names, f) for names, f in groups if not (mixed and f.labelled))
+        return cls(
+            with_id_column(selection, id_column),
+            reading,
+            default,
+            groups,
+            options,
+            None,
+            family is None and not families,
+        )
 
     def __call__(self, rows: Any, name: str | None = None) -> Model:
         with limit_cores():
             table = read_for_fit(rows, self.selection, self.reading)
             options = self.options
+            if self.by_default:
+                warn_of_flags_and_zeros(table)
             if self.init is None:
                 labels = {column: sorted(seen) for column, seen in table.labels.items()}
                 try:
@@ -157,8 +177,10 @@ def fit(
 ) -> Model:
     """Fit one shard: an array, a data frame or a path.
 
-    `family` defaults to "gmm", Gaussians with `components="auto"`; any other has one component
-    unless told otherwise. `name` is what the shard is listed as. `settings` are the keywords of
+    `family` defaults to "gmm", Gaussians with `components="auto"`. "auto" chooses its size
+    too, and any other has one component unless told otherwise.
+
+    `name` is what the shard is listed as. `settings` are the keywords of
     `Fitter.of`, which mirror the options of `shardfuse fit`; `families` maps a column, or a tuple
     of them, to its own family.
     """

@@ -117,7 +117,7 @@ class Imputer:
         best = prediction.best()
         if isinstance(prediction, LabelPrediction):
             return [filled, best, prediction.probability(best)]
-        if name in self.model.family.flags:
+        if self.model.family.whole_ranges.get(name) == (0, 1):
             return [filled, best, np.abs(best - prediction.cdf(np.zeros(len(best))))]
         return [
             filled,

@@ -59,8 +59,8 @@ def plot(
 
     with limit_cores():
         scene = Scene.of(list(read_inputs(models)), sources, names_of(columns), seed, reading)
-        with _styled():
-            return _saved(model_figure(scene), output)
+        with styled():
+            return saved(model_figure(scene), output)
 
 
 def plot_comparison(trials: Sequence[Trial], output: PathName | None = None) -> Any:
@@ -68,8 +68,8 @@ def plot_comparison(trials: Sequence[Trial], output: PathName | None = None) -> 
     check_picture(output)
     from shardfuse.plots.figures import comparison_figure
 
-    with _styled():
-        return _saved(comparison_figure(trials), output)
+    with styled():
+        return saved(comparison_figure(trials), output)
 
 
 def check_picture(output: PathName | None) -> None:
@@ -91,14 +91,14 @@ def _format(output: PathName) -> str:
 
 
 @contextmanager
-def _styled() -> Iterator[None]:
+def styled() -> Iterator[None]:
     from matplotlib import style
 
     with style.context(["default", STYLE]):
         yield
 
 
-def _saved(figure: Any, output: PathName | None) -> Any:
+def saved(figure: Any, output: PathName | None) -> Any:
     if output is not None:
         with atomic_write(output) as file, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

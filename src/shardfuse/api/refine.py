@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from operator import add
+from operator import add, attrgetter
 from typing import Any
 
 from shardfuse.api.loading import as_model
@@ -20,14 +20,15 @@ from shardfuse.io.fingerprint import identify
 from shardfuse.io.output import PathName
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.mixture.alignment import aligned, as_start, with_labels
-from shardfuse.mixture.fitted import Record
+from shardfuse.mixture.fitted import Fitted, Record
+from shardfuse.mixture.latent import Latent
 from shardfuse.mixture.mixture import Mixture, Size
 from shardfuse.mixture.provenance import refuse_duplicates
 from shardfuse.mixture.shard import Shard
 from shardfuse.parallel.scheduler import open_workers
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.parallel.workers import Workers
-from shardfuse.privacy import MIN_ROWS
+from shardfuse.privacy import MIN_ROWS, auto
 from shardfuse.privacy.gate import refuse_small_shard, release_run
 from shardfuse.privacy.labels import with_family, with_rare_labels_pooled
 from shardfuse.table import Array, Missing, Selection
@@ -51,6 +52,7 @@ class _Preparation:
     size: Size  # as the model was asked for; a fit of one component keeps its wild rows
     min_rows: int
     cache_bytes: int
+    rare_states: list[Array] | None = None  # of an `auto` model, once they are known
 
 
 class _Site:
@@ -60,6 +62,7 @@ class _Site:
         self.table = read_for_fit(source, selection, reading)
         self.shard = identify(self.table)
         self._data: Dataset | None = None
+        self._has_rare_states = True
 
     def facts(self) -> _Facts:
         return _Facts(self.table.name, self.shard, self.table.labels)
@@ -67,27 +70,28 @@ class _Site:
     def dataset(self, how: _Preparation) -> Dataset:
         if self._data is None:
             data = prepare(self.table, how.start.family, how.min_rows)
-            if how.size != 1:
+            if data.family.mixed:
+                data = auto.latent_dataset(data, 0)
+            elif how.size != 1:
                 data = without_wild_rows(data, how.min_rows, how.start)
             refuse_small_shard(data, how.min_rows)
             self._data = replace(data, cache_bytes=how.cache_bytes)
-        self._data = with_family(self._data, how.family)
+        if not how.family.mixed:
+            self._data = with_family(self._data, how.family)
+        elif how.rare_states is not None and self._has_rare_states:
+            self._data, self._has_rare_states = (
+                auto.without_states(self._data, how.rare_states),
+                False,
+            )
         return self._data
 
 
-def _weight_and_resolution(how: _Preparation, site: _Site) -> tuple[float, Array]:
-    data = site.dataset(how)
-    return data.weight, data.family.resolution
+def _resolutions(data: Dataset) -> list[Array]:
+    return [data.family.resolution]
 
 
 def _measure(how: _Preparation, measure: Callable[[Dataset], Any], site: _Site) -> Any:
     return measure(site.dataset(how))
-
-
-def _add_over_sites(
-    workers: Workers, held: list[Any], how: _Preparation, measure: Callable[[Dataset], Any]
-) -> Any:
-    return reduce(add, workers.ask(partial(_measure, how, measure), held))
 
 
 def _e_step(how: _Preparation, mixture: Mixture, site: _Site) -> tuple[Shard, Expectation]:
@@ -108,12 +112,39 @@ class _DistributedEStep:
         statistics, total = reduce(lambda a, b: tuple(map(add, a, b)), self._parts(mixture))
         return Expectation(statistics, total / sum(self.weights))
 
+    def over_sites(self, measure: Callable[[Dataset], Any]) -> Any:
+        return reduce(add, self.workers.ask(partial(_measure, self.how, measure), self.held))
+
     def _parts(self, mixture: Mixture) -> Iterator[tuple[Any, ...]]:
         answers = self.workers.ask(partial(_e_step, self.how, mixture), self.held)
         for (shard, result), first, weight in zip(answers, self.shards, self.weights, strict=True):
             if shard != first:  # it was read again, as its worker died
                 raise ShardfuseError(f"{first.name} changed during the run; run refine again")
             yield result.statistics, result.loglik * weight
+
+
+def _rounds(step: _DistributedEStep, given: Model, rounds: int) -> Fitted:
+    min_rows = step.how.min_rows
+    family = step.how.family.with_resolution(*step.over_sites(_resolutions))
+    family = with_rare_labels_pooled(step.over_sites, family, min_rows)
+    step = replace(step, how=replace(step.how, family=family))
+    start = replace(aligned(given, family), parameters=as_start(given, family).parameters)
+    run = em(learning_unknown(step, start), start, Schedule(rounds, 0, min_rows, single=False))
+    return release_run(step.over_sites, run, sum(step.weights), min_rows)
+
+
+def _rounds_of_auto(step: _DistributedEStep, given: Model, rounds: int) -> Fitted:
+    """The codings stay as they are, and EM runs on the latent columns."""
+    latent, min_rows = Latent(step.how.family), step.how.min_rows
+    auto.check_start(given, min_rows)
+    step = replace(
+        step, how=replace(step.how, rare_states=auto.rare_states(step.over_sites, min_rows))
+    )
+    schedule = Schedule(rounds, 0, min_rows, single=False, m_step=latent.m_step)
+    run = em(step, latent.mixture(step.how.start), schedule)
+    return auto.release_latent(
+        step.over_sites, latent, run, sum(step.weights), min_rows, sort=False
+    )
 
 
 def refine(
@@ -148,16 +179,9 @@ def refine(
         how = _Preparation(
             as_start(given, family), family, size, min_rows, 2 * CACHE_BYTES // len(order)
         )
-        answers = workers.ask(partial(_weight_and_resolution, how), held)
-        weights, resolutions = zip(*answers, strict=True)
-        every_site = partial(_add_over_sites, workers, held)
-        family = family.with_resolution(*resolutions)
-        family = with_rare_labels_pooled(partial(every_site, how), family, min_rows)
-        how = replace(how, family=family)
-        start = replace(aligned(given, family), parameters=as_start(given, family).parameters)
-        step = learning_unknown(_DistributedEStep(workers, held, how, used, weights), start)
-        run = em(step, start, Schedule(rounds, 0, min_rows, single=False))
-        fitted = release_run(partial(every_site, how), run, sum(weights), min_rows)
+        rounds_of = _rounds_of_auto if family.mixed else _rounds
+        weights = list(workers.ask(partial(_measure, how, attrgetter("weight")), held))
+        fitted = rounds_of(_DistributedEStep(workers, held, how, used, weights), given, rounds)
     if fitted.components < given.components:
         warn(f"{fitted.components} component(s) are left with --min-rows {min_rows} rows each")
     record = Record(

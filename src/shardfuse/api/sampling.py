@@ -34,7 +34,7 @@ def draw_rows(model: Fitted, n: int, seed: int, given: Given) -> Iterator[Array]
         raise UsageError("the number of rows and the seed must be at least 0")
     rng = np.random.default_rng(seed)
     if given:
-        return Conditionals(model, _given_row(model, given)).repeated(n, rng)
+        return Conditionals(model, _given_row(model, given), blank=1).repeated(n, rng)
     mixture, nameless = without_pools(model.empirical())
     return mixture.draw(n, rng, model.unknown() | nameless)
 
@@ -52,7 +52,7 @@ def typed_column(model: Fitted, name: str, values: Array) -> Any:
     """Return values of one of the model's columns as labels, integers or floats."""
     if name in model.family.labels:
         return label_codes(values), model.family.labels[name]
-    if name not in model.family.whole:
+    if name not in model.family.whole_ranges:
         return values
     import pyarrow as pa
 

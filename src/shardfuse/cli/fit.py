@@ -33,6 +33,7 @@ def command(
 
     Examples:
       shardfuse fit shard.npy
+      shardfuse fit site.csv --family auto
       shardfuse fit sites/*.csv -k 3 --as wind_dir=vonmises:period=360 -o models/
     """
     from shardfuse.api.fit import Fitter

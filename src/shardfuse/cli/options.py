@@ -29,7 +29,7 @@ Family = Annotated[
     Option(
         "--family",
         metavar="NAME[:key=value,...]",
-        help="gmm, gaussian, poisson, gamma, categorical and others.  [default: gmm]",
+        help="gmm; auto for any table; poisson, gamma and others.  [default: gmm]",
     ),
 ]
 Families = Annotated[

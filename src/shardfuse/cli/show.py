@@ -118,9 +118,10 @@ def _heading(facts: dict[str, Any], overall: bool) -> Iterator[tuple[str, str]]:
     yield "converged", f"{state}, after {console.count(steps, 'iteration')}" if steps else state
     if facts["loglik"] is not None:
         yield "loglik", f"{facts['loglik']:.4f} nats per training row"
-    if facts["bic"]:
-        tried = ", ".join(f"{size}:+{bic:,.0f}" for size, bic in facts["bic"].items())
-        yield "BIC", f"by number of components, above the lowest: {tried}"
+    for key in ("bic", "aic"):
+        if facts[key]:
+            tried = ", ".join(f"{size}:+{value:,.0f}" for size, value in facts[key].items())
+            yield key.upper(), f"by number of components, above the lowest: {tried}"
     for name, rows in facts["curved"].items():  # centres and spreads only imply these
         values = "; ".join(", ".join(f"{value:.6g}" for value in row) for row in rows)
         yield "curve", f"{name}: {values}"

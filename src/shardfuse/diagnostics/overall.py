@@ -25,9 +25,9 @@ def overall(model: Fitted) -> dict[str, Any]:
     """
     family, statistics = model.family, model.own_statistics()
     missing = np.maximum(1 - family.observed(statistics).sum(0) / statistics.weight.sum(), 0)
-    mean, covariance = _moments(model)
+    population = Conditionals(_unfloored(model), np.full((1, len(missing)), np.nan), blank=1)
+    mean, covariance = _moments(model, population.knowledge * ~model.unknown())
     std = np.sqrt(np.maximum(diagonal(covariance), 0))
-    population = Conditionals(_unfloored(model), np.full((1, len(mean)), np.nan))
     factors = {name: factor for factor in family.factors for name in factor.columns}
     columns: dict[str, dict[str, Any]] = {}
     linear = []
@@ -43,7 +43,8 @@ def overall(model: Fitted) -> dict[str, Any]:
         )
         if isinstance(prediction, LabelPrediction):
             shares = zip(family.labels[name], prediction.chances[0].tolist(), strict=True)
-            facts["labels"] = dict(sorted(shares, key=lambda pair: -pair[1]))
+            ranked = sorted(shares, key=lambda pair: -pair[1])
+            facts["labels"] = {label: share for label, share in ranked if share > 1e-9}
             continue
         if not isinstance(factors[name], Periodic):
             facts |= {"mean": float(mean[index]), "std": float(std[index])}
@@ -63,14 +64,14 @@ def overall(model: Fitted) -> dict[str, Any]:
     }
 
 
-def _moments(model: Fitted) -> tuple[Array, Array]:
+def _moments(model: Fitted, shares: Array) -> tuple[Array, Array]:
     """Return the mean and covariance by the law of total covariance.
 
-    A component counts only in the columns that it observed.
+    A component counts in each column by its (K, n_columns) share.
     """
     family, parameters = model.family, model.empirical().parameters
     centre, spread = family.describe(parameters)
-    weights = model.weights[:, None] * ~model.unknown()
+    weights = model.weights[:, None] * shares
     mean = ratio((weights * centre).sum(0), weights.sum(0))
     roots = np.sqrt(weights)
     between = roots * (centre - mean)

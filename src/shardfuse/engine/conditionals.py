@@ -5,6 +5,7 @@ them. A cell outside the model's support counts as missing when other cells are 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -19,24 +20,36 @@ from shardfuse.families.conditionals import (
     has_conditionals,
     label_chances,
     partial_log_densities,
+    presence,
+    with_blanks,
 )
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.labels import POOL, without_pools
+from shardfuse.mixture.mixture import Mixture
 from shardfuse.mixture.predictive import LabelPrediction, NumberPrediction
-from shardfuse.statistics.groups import members, ratio
+from shardfuse.statistics.groups import ratio
 from shardfuse.table import Array, Table
 
 BLOCK_NUMBERS = 2**22  # in the posteriors of one block of rows, or in its rows for each component
 NEGLIGIBLE = 1e-4  # of the likeliest component's posterior; a quantile moves by less than that
 NEGLIGIBLE_IN_TAILS = 1e-7
+BLANK_CHANCE = 0.1
 UNKNOWN_WEIGHT = 1e-6  # of a component in a column that it never observed
 
 
 class Conditionals:
-    """A model's distributions of missing cells, in one block of rows."""
+    """A model's distributions of missing cells, in one block of rows.
 
-    def __init__(self, model: Fitted, rows: Array) -> None:
-        self.model, self.rows = model, rows
+    Where a model knows which cells tend to be missing, a missing cell is evidence too, but for the
+    chance `blank` that it was merely left out.
+    """
+
+    def __init__(self, model: Fitted, rows: Array, blank: float = BLANK_CHANCE) -> None:
+        family = model.family
+        family = replace(family, factors=tuple(with_blanks(f, blank) for f in family.factors))
+        self.model, self.rows = replace(model, family=family), rows
+        parts = family.factors, family.split(model.parameters), family.positions
+        self._factors = list(zip(*parts, strict=True))
         bad, unseen = outside(model.family, rows), model.unseen()
         self._given = np.where(unseen if bad is None else bad | unseen, np.nan, rows)
 
@@ -44,10 +57,8 @@ class Conditionals:
     def posteriors(self) -> Array:
         """Each component's probability given the observed cells, (n_rows, K)."""
         table = Table("rows", self.model.columns, self._given, labels=self.model.family.labels)
-        family, posteriors = self.model.family, Scorer(self.model, table).posteriors()
-        for (factor, own), at in zip(
-            family.each(self.model.parameters), family.positions, strict=True
-        ):
+        posteriors = Scorer(self.model, table).posteriors()
+        for factor, own, at in self._factors:
             if (more := partial_log_densities(factor, own, self._given.T[at])) is not None:
                 posteriors = np.log(np.maximum(posteriors, 1e-300)) + more
                 normalise(posteriors.T)
@@ -58,14 +69,8 @@ class Conditionals:
     ) -> NumberPrediction | LabelPrediction:
         """Return the distribution of a column in the `chosen` rows, where it must be missing."""
         family, name = self.model.family, self.model.columns[column]
-        factor, own, at = next(
-            (factor, own, at)
-            for (factor, own), at in zip(
-                family.each(self.model.parameters), family.positions, strict=True
-            )
-            if name in factor.columns
-        )
-        weights = self.posteriors[chosen] * self._knowledge[:, column]
+        factor, own, at = next(part for part in self._factors if name in part[0].columns)
+        weights = self.posteriors[chosen] * self.knowledge[:, column]
         if name in family.labels:
             chances = weights @ label_chances(factor, own, factor.columns.index(name))
             named = np.array([label != POOL for label in family.labels[name]])
@@ -87,7 +92,7 @@ class Conditionals:
     def drawn(self, rng: np.random.Generator) -> Array:
         """Return the rows with one joint draw of the missing cells in each."""
         missing = np.isnan(self.rows) & ~self.model.unseen()
-        odds = np.log(np.maximum(self.posteriors, 1e-300)) + missing @ np.log(self._knowledge).T
+        odds = np.log(np.maximum(self.posteriors, 1e-300)) + missing @ np.log(self.knowledge).T
         cumulative = np.exp(odds - odds.max(1, keepdims=True)).cumsum(1)
         component = (cumulative < rng.random((len(odds), 1)) * cumulative[:, -1:]).sum(1)
         return np.where(missing, self._draw(self._given, component, rng), self.rows)
@@ -105,20 +110,23 @@ class Conditionals:
             yield np.where(blank[component], np.nan, rows)
 
     @cached_property
-    def _knowledge(self) -> Array:
+    def knowledge(self) -> Array:
         """The (K, n_columns) factors by which each component counts in predicting a column."""
-        return np.where(self.model.unknown(), UNKNOWN_WEIGHT, 1.0)
+        knowledge = np.where(self.model.unknown(), UNKNOWN_WEIGHT, 1.0)
+        for factor, own, at in self._factors:
+            if (chances := presence(factor, own)) is not None:
+                knowledge[:, at] = np.maximum(chances, 1e-300)
+        return knowledge
 
     def _draw(self, given: Array, component: Array, rng: np.random.Generator) -> Array:
-        family, (source, nameless) = self.model.family, without_pools(self.model.empirical())
-        drawn = np.empty(given.shape)
-        for rows in members(component):
-            drawn[rows] = family.sample(source.parameters, component[rows[0]], len(rows), rng)
-        drawn[nameless[component]] = np.nan
-        parts = zip(family.each(self.model.parameters), family.positions, strict=True)
-        return family.by_column(
-            [completed(f, own, given.T[at], drawn.T[at], component).T for (f, own), at in parts]
-        )
+        family, (source, nameless) = self.model.family, self._source
+        parts = zip(self._factors, family.split(source.parameters), strict=True)
+        drawn = [completed(f, own, s, given.T[at], component, rng).T for (f, own, at), s in parts]
+        return np.where(nameless[component] & np.isnan(given), np.nan, family.by_column(drawn))
+
+    @cached_property
+    def _source(self) -> tuple[Mixture, Array]:
+        return without_pools(self.model.empirical())
 
 
 def block_rows(model: Fitted) -> int:

@@ -59,6 +59,7 @@ class Family(ABC):
     has_own_variances: ClassVar[bool] = False  # one for each component and column
     min_columns: ClassVar[int] = 1
     labelled: ClassVar[bool] = False  # its one column holds labels
+    rounds: ClassVar[bool] = False  # it gives probabilities of values as they were rounded
     full: ClassVar[bool] = True  # a full exponential family: parameters and moments are one to one
 
     @property
@@ -151,7 +152,7 @@ class Family(ABC):
 
 
 def is_discrete(family: Family) -> bool:
-    return family.labelled or family.support.whole
+    return family.labelled or family.rounds or family.support.whole
 
 
 def number_text(value: float) -> str:

@@ -23,6 +23,24 @@ class Labelled(ABC):
         """Return the family over the labels of this one and of all the others."""
 
 
+class MixedColumns(ABC):
+    """A family over columns of different kinds, which it chooses to suit the rows."""
+
+    @property
+    @abstractmethod
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """The labels of each column that holds some."""
+
+    @property
+    @abstractmethod
+    def whole_ranges(self) -> dict[str, tuple[float, float]]:
+        """The least and the greatest value of each column of whole numbers."""
+
+    @abstractmethod
+    def label_weights(self, moments: OwnMoments) -> dict[str, Array]:
+        """Return the weight of each of `labels` in all components together."""
+
+
 class Periodic(ABC):
     """A family of values that wrap around."""
 

@@ -3,12 +3,17 @@
 `x` is (n_columns, n) with NaN in the cells that are not given, and row i belongs to `component[i]`.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from shardfuse.errors import ShardfuseError
+from shardfuse.families.auto import conditioning
+from shardfuse.families.auto.family import Auto
 from shardfuse.families.base import Family
 from shardfuse.families.counts import Bernoulli, Geometric, Multinomial, Poisson
 from shardfuse.families.curved.base import Reparametrised
+from shardfuse.families.draws import draws_by_component
 from shardfuse.families.gaussian.conditioning import conditional_draws, conditional_normal
 from shardfuse.families.gaussian.diagonal import DiagonalGaussian
 from shardfuse.families.gaussian.full import CorrelatedGaussian
@@ -29,6 +34,19 @@ def _underlying(factor: Family, parameters: Parameters) -> tuple[Family, Paramet
         parameters = factor.point(parameters["theta"])
         factor = factor.parent
     return factor, parameters
+
+
+def with_blanks(factor: Family, chance: float) -> Family:
+    """Return the family given that any cell was blanked with this chance, whatever it held.
+
+    Only a family that models which cells are missing changes.
+    """
+    return replace(factor, blank=chance) if isinstance(factor, Auto) else factor
+
+
+def presence(factor: Family, parameters: Parameters) -> Array | None:
+    """Return the (K, n_columns) chances that a missing cell has a value, if they are modelled."""
+    return conditioning.presence(factor, parameters) if isinstance(factor, Auto) else None
 
 
 def has_conditionals(factor: Family) -> bool:
@@ -65,6 +83,8 @@ def partial_log_densities(factor: Family, parameters: Parameters, x: Array) -> A
 
 def label_chances(factor: Family, parameters: Parameters, column: int) -> Array:
     """Return the (K, n_labels) probabilities of a column of labels."""
+    if isinstance(factor, Auto):
+        return conditioning.label_chances(factor, parameters, column)
     return parameters["probability"]
 
 
@@ -75,6 +95,8 @@ def conditional(
     from scipy import special
 
     factor, parameters = _underlying(factor, parameters)
+    if isinstance(factor, Auto):
+        return conditioning.conditional(factor, parameters, column, x, component)
     if isinstance(factor, CorrelatedGaussian):
         return Univariate.normal(*conditional_normal(parameters, column, x, component))
     if not has_conditionals(factor):
@@ -164,9 +186,17 @@ def _unrolled(factor: VonMises, direction: Array, concentration: Array) -> Univa
 
 
 def completed(
-    factor: Family, parameters: Parameters, x: Array, drawn: Array, component: Array
+    factor: Family,
+    parameters: Parameters,
+    unfloored: Parameters,
+    x: Array,
+    component: Array,
+    rng: np.random.Generator,
 ) -> Array:
-    """Fill the NaN of `x` with conditional draws, given unconditional ones of the same shape."""
+    """Fill the NaN of `x` with conditional draws, whose noise has the `unfloored` parameters."""
+    if isinstance(factor, Auto):
+        return conditioning.draws(factor, parameters, unfloored, x, component, rng)
+    drawn = draws_by_component(factor, unfloored, component, rng)
     factor, parameters = _underlying(factor, parameters)
     missing = np.isnan(x)
     if isinstance(factor, CorrelatedGaussian):
@@ -181,6 +211,8 @@ def completed(
 def covariances(factor: Family, parameters: Parameters) -> Array | None:
     """Return (K, n_columns, n_columns) in the data's units, or None for independent columns."""
     factor, parameters = _underlying(factor, parameters)
+    if isinstance(factor, Auto):
+        return conditioning.covariances(factor, parameters)
     if isinstance(factor, CorrelatedGaussian):
         return parameters["covariance"]
     if not isinstance(factor, Dirichlet | Multinomial):

@@ -1,14 +1,28 @@
-"""Weighted draws that reproduce the moments of each component of a product."""
+"""Draws from chosen components, and weighted draws that reproduce each one's moments."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from shardfuse.families.base import Family
 from shardfuse.families.capabilities import MomentMatching
+from shardfuse.families.kernel import Parameters, select_components
 from shardfuse.families.product import Product
+from shardfuse.statistics.groups import members
 from shardfuse.statistics.moments import Moments
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array
+
+
+def draws_by_component(
+    factor: Family, parameters: Parameters, component: Array, rng: np.random.Generator
+) -> Array:
+    """Return (n_columns, n) draws, of which number i is from `component[i]`."""
+    drawn = np.empty((len(component), len(factor.columns)))
+    for rows in members(component):
+        one = select_components(parameters, component[rows[0]])
+        drawn[rows] = factor.sample(one, len(rows), rng)
+    return drawn.T
 
 
 def min_draws(family: Product) -> int:

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from shardfuse.families.base import Family, OwnMoments, is_discrete
+from shardfuse.families.capabilities import MixedColumns
 from shardfuse.families.kernel import Parameters, select_components
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array
@@ -33,21 +34,22 @@ class Product:
         )
         return specs.pop() if whole and len(specs) == 1 else "product"
 
-    @property
+    @cached_property
+    def mixed(self) -> MixedColumns | None:
+        """The factor that chooses how to model its columns. A product has at most one."""
+        return next((f for f in self.factors if isinstance(f, MixedColumns)), None)
+
+    @cached_property
     def labels(self) -> dict[str, tuple[str, ...]]:
-        return {factor.columns[0]: factor.axis for factor in self.factors if factor.labelled}
+        own = {factor.columns[0]: factor.axis for factor in self.factors if factor.labelled}
+        return own | (self.mixed.labels if self.mixed else {})
 
     @cached_property
-    def whole(self) -> frozenset[str]:
-        """The columns that hold only whole numbers."""
-        return frozenset(name for f in self.factors if f.support.whole for name in f.columns)
-
-    @cached_property
-    def flags(self) -> frozenset[str]:
-        """The columns that hold only 0 and 1."""
-        return self.whole & {
-            name for f in self.factors if f.support.high == 1 for name in f.columns
-        }
+    def whole_ranges(self) -> dict[str, tuple[float, float]]:
+        """The least and the greatest value of each column of whole numbers."""
+        whole = (f for f in self.factors if f.support.whole)
+        own = {name: (f.support.low, f.support.high) for f in whole for name in f.columns}
+        return own | (self.mixed.whole_ranges if self.mixed else {})
 
     @cached_property
     def positions(self) -> list[Array | slice]:

@@ -21,6 +21,7 @@ GAUSSIANS: dict[str, type[Family]] = {
 }
 # Each is loaded on first use, since on a small shard imports are most of the time.
 FAMILIES = {
+    "auto": "auto.family:Auto",
     "gaussian": "gaussian.full:FullGaussian",
     "lognormal": "gaussian.lognormal:LogNormal",
     "exponential": "positive:Exponential",

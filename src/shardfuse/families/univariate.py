@@ -17,6 +17,7 @@ class Univariate:
     cdf: Callable[[Array], Array]  # P(X <= x)
     log_tails: Callable[[Array], tuple[Array, Array]]  # log P(X <= x) and log P(X >= x)
     decimals: int | None = None  # if every value is a multiple of 10**-decimals
+    spelt: Callable[[Array], Array] = np.asarray  # gives such a multiple any further digits
 
     @classmethod
     def of(

@@ -68,6 +68,7 @@ def combine_inputs(inputs: Sequence[Input], options: CombineOptions) -> tuple[Fi
         )
     names = [item.name for item in kept]
     models = _weighed(align(names, [item.model for item in kept]), options.weights)
+    _warn_of_absent_columns(kept, models[0].columns)
     size = options.components or _default_size(models)
     task = Task(names, models, size, options.samples, options.seed)
     _check_task(task, options)
@@ -109,6 +110,12 @@ def _combine(task: Task, options: CombineOptions) -> tuple[Outcome, Statistics |
     )
     if len(task.models) == 1 and same_size and method not in ("bootstrap", "pooled"):
         return Outcome(first.own_statistics(), first), first.detail
+    if family.mixed:
+        if method not in KEEP_DETAIL:
+            raise ShardfuseError("models of --family auto combine only by --method kl")
+        from shardfuse.fusion.methods.union import union
+
+        return union(task), None
     outcome = METHODS[method](task)
     if outcome.mixture is None:
         statistics = heaviest_first(checked(task, outcome.statistics))
@@ -118,6 +125,24 @@ def _combine(task: Task, options: CombineOptions) -> tuple[Outcome, Statistics |
         outcome = replace(outcome, statistics=statistics, mixture=estimate(family, regularised))
     keeps_detail = options.detail and method in KEEP_DETAIL
     return outcome, task.summary(len(outcome.statistics)) if keeps_detail else None
+
+
+def _warn_of_absent_columns(inputs: Sequence[Input], columns: Sequence[str]) -> None:
+    held = [set(map(column_key, item.model.columns)) for item in inputs]
+    lacking = {
+        column: [item.name for item, keys in zip(inputs, held, strict=True) if key not in keys]
+        for column, key in zip(columns, map(column_key, columns), strict=True)
+    }
+    notes = [
+        f"{column!r} in {names[0]}" + f" and {len(names) - 1:,} more" * (len(names) > 1)
+        for column, names in lacking.items()
+        if names
+    ]
+    if notes:
+        more = ", ..." * (len(notes) > 8)
+        warn(
+            f"columns that a model lacks count as missing in its rows: {', '.join(notes[:8])}{more}"
+        )
 
 
 def _with_reading(record: Record, models: Sequence[Fitted]) -> Record:

@@ -22,6 +22,7 @@ def selection_for(
         columns=model.columns,
         numeric=tuple(name for name in model.columns if name not in labelled),
         labelled=labelled,
+        mixed=model.family.mixed is not None,
         weight=weight,
         missing=missing,
         unnamed_width=len(model.columns) if width is None else width,

@@ -10,12 +10,15 @@ import numpy as np
 
 from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import Family
-from shardfuse.families.capabilities import Labelled
+from shardfuse.families.capabilities import Labelled, MixedColumns
 from shardfuse.families.natural import MIN_PROBABILITY
 from shardfuse.families.product import Product
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.labels import POOL, label_positions, listing, move_labels
 from shardfuse.mixture.mixture import Mixture
+from shardfuse.mixture.widening import union_family, widened
+from shardfuse.statistics.moments import DiagonalMoments
+from shardfuse.statistics.resolution import written_precision
 from shardfuse.table import Array, column_key
 
 
@@ -87,23 +90,19 @@ def aligned(model: Fitted, family: Product) -> Fitted:
     """Express a model in another family that holds its own, or a marginal of its own."""
     source = model.family
     position = {column_key(c): i for i, f in enumerate(source.factors) for c in f.columns}
-    moves = []
-    for factor in family.factors:
-        own = source.factors[index := position[column_key(factor.columns[0])]]
-        columns: Array | slice = slice(None)
-        if own.columns != factor.columns:
-            keys = {column_key(name): place for place, name in enumerate(own.columns)}
-            columns = np.array([keys[column_key(name)] for name in factor.columns])
-        moves.append((index, columns, _rearranger(own, factor)))
+    origins = [position[column_key(factor.columns[0])] for factor in family.factors]
+    moves = [_moves(source.factors[i], f) for i, f in zip(origins, family.factors, strict=True)]
     parts = source.split(model.parameters)
-    parameters = [{k: move(v) for k, v in parts[index].items()} for index, _, move in moves]
+    parameters = [move(parts[i]) for i, (move, _) in zip(origins, moves, strict=True)]
     for index, factor in enumerate(family.factors):
         if factor.labelled:  # an empty column's only label is gone, and any distribution will do
             moments = factor.expect(parameters[index], model.weights)
             if not moments.mean.any():
                 parameters[index] = factor.estimate(moments)
     statistics, detail = (
-        None if s is None else s.with_blocks(s.blocks[i].reorder(at, move) for i, at, move in moves)
+        None
+        if s is None
+        else s.with_blocks(move(s.blocks[i]) for i, (_, move) in zip(origins, moves, strict=True))
         for s in (model.statistics, model.detail)
     )
     return replace(
@@ -112,6 +111,24 @@ def aligned(model: Fitted, family: Product) -> Fitted:
         parameters=family.join(parameters),
         statistics=statistics,
         detail=detail,
+    )
+
+
+def _moves(source: Any, target: Any) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+    """Return the functions that bring parameters, and moments, from one factor to the other."""
+    if isinstance(source, MixedColumns):
+        from shardfuse.mixture.reconciling import recoded_moments, recoded_parameters
+
+        ends = {"source": source, "target": target}
+        return partial(recoded_parameters, **ends), partial(recoded_moments, **ends)
+    columns: Array | slice = slice(None)
+    if source.columns != target.columns:
+        keys = {column_key(name): place for place, name in enumerate(source.columns)}
+        columns = np.array([keys[column_key(name)] for name in target.columns])
+    move = _rearranger(source, target)
+    return (
+        lambda parameters: {name: move(values) for name, values in parameters.items()},
+        lambda moments: moments.reorder(columns, move),
     )
 
 
@@ -153,6 +170,12 @@ def _without_unshared_blanks(models: Sequence[Fitted]) -> Sequence[Fitted]:
 def _without_empty_pools(family: Product, models: Sequence[Fitted]) -> Product:
     """Drop the pools that are only there because some model's column was empty."""
     pooled = {name: labels for name, labels in family.labels.items() if POOL in labels}
+    pooled = {
+        name: pooled[name]
+        for f in family.factors
+        if f.labelled
+        for name in pooled.keys() & f.columns
+    }
     used = {
         column_key(name)
         for model in (models if pooled else ())
@@ -160,12 +183,59 @@ def _without_empty_pools(family: Product, models: Sequence[Fitted]) -> Product:
         if POOL in model.family.labels.get(name, ())
     }
     empty = [name for name in pooled if column_key(name) not in used]
+    if not empty:
+        return family
     return listing(family, {name: [s for s in pooled[name] if s != POOL] for name in empty})
+
+
+def _with_constants_resolved(model: Fitted) -> Fitted:
+    """Give a constant column the precision of its value, where a version-1 file has none."""
+    family, resolution = model.family, model.family.resolution.copy()
+    if model.disclosure is not None or model.statistics is None or resolution.all():
+        return model
+    for (_, moments, own), at in zip(
+        family.blocks(model.statistics), family.positions, strict=True
+    ):
+        if isinstance(total := moments.by_column().total(), DiagonalMoments):
+            constant = (own == 0) & (total.variance[0] == 0) & (total.observed[0] > 0)
+            resolution[at] = np.where(constant, list(map(written_precision, total.mean[0])), own)
+    return replace(model, family=replace(family, resolution=resolution))
+
+
+def _check_linked(names: Sequence[str], models: Sequence[Fitted]) -> None:
+    """Refuse models that no chain of shared columns joins, or unnamed columns that differ."""
+    layouts = {
+        frozenset(map(column_key, m.columns)): i for i, m in reversed(list(enumerate(models)))
+    }
+    if len(layouts) > 1 and any(model.record.unnamed_width for model in models):
+        first, second = sorted(layouts.values())[:2]
+        raise _mismatch(names[first], models[first].family, names[second], models[second].family)
+    reached = set(map(column_key, models[0].columns))
+    while linked := [keys for keys in layouts if not reached.isdisjoint(keys)]:
+        reached.update(*linked)
+        layouts = {keys: index for keys, index in layouts.items() if keys not in linked}
+    if layouts:
+        raise ShardfuseError(
+            f"{names[0]} and {names[min(layouts.values())]} do not belong together: they have no "
+            "column in common; check that they are models of the same table"
+        )
 
 
 def align(names: Sequence[str], models: Sequence[Fitted]) -> list[Fitted]:
     """Express all models in one family. `names` are for the error if there is none."""
-    models = _without_unshared_blanks(models)
+    models = list(map(_with_constants_resolved, _without_unshared_blanks(models)))
+    _check_linked(names, models)
+    if all(model.family.mixed for model in models):
+        from shardfuse.mixture.reconciling import reconciled
+
+        models = reconciled(names, models)
+    elif any(mixed := [bool(model.family.mixed) for model in models]):
+        raise ShardfuseError(
+            f"{names[mixed.index(True)]} and {names[mixed.index(False)]} do not belong together: "
+            "only the first is of --family auto; fit both with the same --family"
+        )
+    union = union_family([model.family for model in models])
+    models = [widened(model, union) for model in models]
     family = _without_empty_pools(common_family(names, [model.family for model in models]), models)
     return [aligned(model, family) for model in models]
 

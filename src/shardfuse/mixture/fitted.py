@@ -19,6 +19,7 @@ class Record:
     method: str = "written"  # or fit, refine, sklearn, or a method of combine
     asked: Size | None = None  # the number of components that was asked for
     bic: dict[str, float] | None = None  # of each size that `auto` tried, less the lowest
+    aic: dict[str, float] | None = None  # likewise, where `combine` went by AIC
     loglik: float | None = None  # mean nats per training row
     iterations: int | None = None
     converged: bool | None = None

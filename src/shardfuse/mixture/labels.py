@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from shardfuse.families.capabilities import MixedColumns
 from shardfuse.families.product import Product
 from shardfuse.mixture.mixture import Mixture
 from shardfuse.statistics.statistics import Statistics
@@ -35,7 +36,9 @@ def move_labels(values: Array, labels: Sequence[str], listed: Sequence[str]) -> 
 def listing(family: Product, labels: Mapping[str, Sequence[str]]) -> Product:
     """Return the family with these labels in the columns that `labels` names."""
     factors = (
-        f.bind(f.columns, labels)[0] if f.labelled and f.columns[0] in labels else f
+        f.bind(f.columns, labels)[0]
+        if isinstance(f, MixedColumns) or (f.labelled and f.columns[0] in labels)
+        else f
         for f in family.factors
     )
     return replace(family, factors=tuple(factors))
@@ -44,10 +47,15 @@ def listing(family: Product, labels: Mapping[str, Sequence[str]]) -> Product:
 def label_rows(family: Product, statistics: Statistics) -> dict[str, dict[str, float]]:
     """Return each label's share of the weight, as a number of effective rows, by column."""
     scale = statistics.n_samples / statistics.weight.sum()
+    weights: dict[str, Array] = {}
+    for factor, moments, _ in family.blocks(statistics):
+        if isinstance(factor, MixedColumns):
+            weights |= factor.label_weights(moments)
+        elif factor.labelled:
+            weights[factor.columns[0]] = moments.observed[:, 0] @ moments.mean
     return {
-        f.columns[0]: dict(zip(f.axis, (scale * m.observed[:, 0] @ m.mean).tolist(), strict=True))
-        for f, m, _ in family.blocks(statistics)
-        if f.labelled
+        name: dict(zip(family.labels[name], (scale * own).tolist(), strict=True))
+        for name, own in weights.items()
     }
 
 

@@ -56,7 +56,7 @@ class NumberPrediction:
         low = np.minimum.reduceat(parts.mean - reach, self._starts)
         high = np.maximum.reduceat(parts.mean + reach, self._starts)
         if parts.decimals is not None:
-            return self._on_grid(level, low, high, 10.0**parts.decimals)
+            return parts.spelt(self._on_grid(level, low, high, 10.0**parts.decimals))
         at_low, at_high = self.cdf(low), self.cdf(high)
         for _ in range(MAX_BISECTIONS):
             middle = (low + high) / 2

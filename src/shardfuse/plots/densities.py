@@ -40,8 +40,8 @@ def histogram(values: Array, edges: Array, period: float | None = None) -> Array
 
 
 def density(model: Fitted, column: str, points: Array) -> Array | None:
-    """The exact marginal density, if the column's family has one."""
-    alone = marginal(model, [column])
+    """The exact marginal density, if the column's family has one. That of `auto` is all spikes."""
+    alone = None if model.family.mixed else marginal(model, [column])
     return None if alone is None else np.exp(np.minimum(log_densities(alone, points[:, None]), 700))
 
 

@@ -52,7 +52,8 @@ def model_figure(scene: Scene) -> Figure:
             axes.label_outer()
     for place, at in enumerate(scene.columns):
         axes = parts[-1].add_subplot(down, across, place + 1)
-        (_labels if scene.factor(at).labelled else _numbers)(axes, scene, at, inks)
+        is_labelled = scene.models[-1].columns[at] in scene.models[-1].family.labels
+        (_labels if is_labelled else _numbers)(axes, scene, at, inks)
         axes.set_xlabel(_column(scene.models[-1].columns[at]))
         _ticks(axes.yaxis)
         axes.tick_params(labelsize=7)
@@ -76,8 +77,9 @@ def _components(axes: Any, scene: Scene, shown: list[int], inks: list[dict[str, 
         for side, at in enumerate(plane.at if len(plane.at) == 2 else ()):
             dots[:, side] = _wrapped(scene, at, dots[:, side])
             # Spread rounded values over their rounding, or equal ones would hide each other.
-            step = 1 if scene.factor(at).support.whole else scene.models[-1].family.resolution[at]
-            dots[:, side] += step * np.random.default_rng(side).uniform(-0.45, 0.45, len(dots))
+            dots[:, side] += scene.step(at) * np.random.default_rng(side).uniform(
+                -0.45, 0.45, len(dots)
+            )
         axes.scatter(*dots.T, s=2.5, color=DOTS, alpha=0.45, linewidths=0, rasterized=True)
         clouds.append(dots)
     for side, limit in enumerate((axes.set_xlim, axes.set_ylim)):
@@ -88,6 +90,10 @@ def _components(axes: Any, scene: Scene, shown: list[int], inks: list[dict[str, 
     copies = list(product(*((-p, 0, p) if p else (0,) for p in periods)))
     for index in shown:
         colour, line = inks[index]["color"], min(inks[index]["linewidth"], 1.2)
+        if scene.models[index].family.mixed:  # its components are many, and no ellipses
+            some = clouds[index][: MOST_DOTS // len(shown)].T
+            axes.scatter(*some, s=1.5, color=colour, alpha=0.5, linewidths=0, rasterized=True)
+            continue
         line *= 1 if scene.models[index].components <= 8 else 0.55
         for weight, mean, covariance in scene.ellipses(scene.models[index]):
             variances, directions = np.linalg.eigh(covariance)
@@ -127,11 +133,11 @@ def _wrapped(scene: Scene, at: int, values: Array) -> Array:
 
 
 def _numbers(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> None:
-    family, whole = scene.models[-1].family, scene.factor(at).support.whole
+    family = scene.models[-1].family
+    whole, step = family.columns[at] in family.whole_ranges, scene.step(at)
     drawn = [rows[:, at] for rows in scene.drawn]
     data = np.empty(0) if scene.data is None else _wrapped(scene, at, scene.data[:, at])
     data = data[~np.isnan(data)]
-    step = 1.0 if whole else family.resolution[at]
     period = scene.period(at)
     low, high = _turn(scene, at) if period else extent(data, *drawn)
     origin = np.sort(data)[len(data) // 2] if len(data) else 0.0
@@ -166,14 +172,25 @@ def _numbers(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> No
 
 
 def _labels(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> None:
-    labels, name = scene.factor(at).axis, scene.models[-1].columns[at]
+    name = scene.models[-1].columns[at]
+    labels = scene.models[-1].family.labels[name]
     codes = np.arange(len(labels), dtype=float)
     seen = [i for i, model in enumerate(scene.models) if not model.unseen()[at]]
-    chances = np.array([density(scene.models[i], name, codes) for i in seen])
-    shown = np.sort(np.argsort(-chances.sum(0), kind="stable")[:MOST_LABELS])
+    edges, mixed = np.arange(len(labels) + 1) - 0.5, scene.models[-1].family.mixed
+    chances = np.array(
+        [
+            histogram(scene.drawn[i][:, at], edges)
+            if mixed
+            else density(scene.models[i], name, codes)
+            for i in seen
+        ]
+    )
+    shown = np.sort(
+        np.argsort(-chances.sum(0), kind="stable")[: min(MOST_LABELS, len(labels) - bool(mixed))]
+    )
     places = np.arange(len(shown))
     if scene.data is not None:
-        shares = histogram(scene.data[:, at], np.arange(len(labels) + 1) - 0.5)
+        shares = histogram(scene.data[:, at], edges)
         axes.bar(places, shares[shown], color=DATA)
     for rank, index in enumerate(seen):
         shift, ink = 0.6 * ((rank + 0.5) / len(seen) - 0.5), inks[index]
@@ -183,11 +200,13 @@ def _labels(axes: Any, scene: Scene, at: int, inks: list[dict[str, Any]]) -> Non
         )
     texts = [abridged(labels[code], 14) for code in shown]
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(places, texts, **(slant if len(texts) * max(map(len, texts)) > 26 else {}))
+    axes.set_xticks(
+        places, texts, **(slant if len(texts) * max(map(len, texts), default=0) > 26 else {})
+    )
     axes.set_ylim(bottom=0)
     axes.set_ylabel("probability", size=7)
-    if len(labels) > len(shown):
-        axes.set_title(f"{len(shown)} of {len(labels):,} labels", size=7, loc="right")
+    if len(labels) - bool(mixed) > len(shown):
+        axes.set_title(f"{len(shown)} of {len(labels) - bool(mixed):,} labels", size=7, loc="right")
 
 
 def comparison_figure(trials: Sequence[Trial]) -> Figure:

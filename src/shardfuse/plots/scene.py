@@ -90,6 +90,10 @@ class Scene:
         family = self.models[-1].family
         return next(factor for factor in family.factors if family.columns[at] in factor.columns)
 
+    def step(self, at: int) -> float:
+        family = self.models[-1].family
+        return 1.0 if family.columns[at] in family.whole_ranges else family.resolution[at]
+
     def period(self, at: int) -> float | None:
         return factor.period if isinstance(factor := self.factor(at), Periodic) else None
 
@@ -106,7 +110,7 @@ class Scene:
     def plane(self) -> Plane | None:
         """The two columns, if there are just two with numbers; otherwise principal axes."""
         names = self.models[-1].columns
-        usable = [at for at in self.spanned if not self.factor(at).labelled]
+        usable = [at for at in self.spanned if names[at] not in self.models[-1].family.labels]
         rows = self.drawn[-1] if self.has_main else np.concatenate(self.drawn)
         if len(usable) > 2:
             shown = rows if self.data is None else self.data

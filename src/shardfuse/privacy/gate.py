@@ -60,6 +60,10 @@ LAST_ITER = 10  # after a suppression, for the other components to adapt
 
 def fit_and_release(table: Table, family: Product, options: FitOptions) -> Fitted:
     """Fit one table, and return a model that may be sent."""
+    if family.mixed:
+        from shardfuse.privacy.auto import fit_and_release_auto
+
+        return fit_and_release_auto(table, family, options)
     data, min_rows = prepare_fit(table, family, options), options.min_rows
     refuse_small_shard(data, min_rows)
     data = with_family(data, with_rare_labels_pooled(one_shard(data), data.family, min_rows))
@@ -85,6 +89,13 @@ def release_run(shards: Shards, run: Run, rows: float, min_rows: int) -> Fitted:
     mixture = estimate_after_exact_step(family, statistics)
     model = Fitted(family, mixture.weights, mixture.parameters, rows, (), statistics)
     return _recorded(model, released, min_rows)
+
+
+def release_statistics(shards: Shards, run: Run, min_rows: int) -> tuple[Statistics, Disclosure]:
+    """Return the statistics that may be sent of a regularised run, and what was suppressed."""
+    settled = suppress_small(shards, run, min_rows, None)
+    released = _Released.of(shards, settled, min_rows, had_prior=True)
+    return released.statistics, _disclosure(run.mixture.family, released, min_rows)
 
 
 def release_combined(model: Fitted, inputs: Sequence[Fitted]) -> Fitted:
@@ -193,19 +204,23 @@ def _with_detail(model: Fitted, fit: Fit, released: _Released) -> Fitted:
     return replace(model, detail=detail, disclosure=disclosure)
 
 
-def _recorded(model: Fitted, released: _Released, min_rows: int) -> Fitted:
-    """Note in the model what was suppressed."""
-    family, pooled = model.family, released.settled.cells.pooled
-    assert model.statistics is not None
-    disclosure = Disclosure(
+def _disclosure(family: Product, released: _Released, min_rows: int) -> Disclosure:
+    return Disclosure(
         min_rows,
         smallest_group=float(released.settled.sizes.min()),
-        pooled_columns=tuple(compress(family.columns, pooled)),
+        pooled_columns=tuple(compress(family.columns, released.settled.cells.pooled)),
         decorrelated_columns=tuple(
             compress(family.columns, np.any(released.decorrelated, axis=0).tolist())
         ),
         truncated_components=int(released.truncated.sum()),
     )
+
+
+def _recorded(model: Fitted, released: _Released, min_rows: int) -> Fitted:
+    """Note in the model what was suppressed."""
+    family, pooled = model.family, released.settled.cells.pooled
+    assert model.statistics is not None
+    disclosure = _disclosure(family, released, min_rows)
     statistics = with_counts_gathered(
         family, model.statistics, released.statistics, pooled, min_rows
     )

@@ -15,6 +15,11 @@ _OWNER = (
     "account|case|client|customer|employee|household|member|participant|patient|person|record"
     "|respondent|row|serial|student|subject|user"
 )
+_PERSON = (
+    "applicant|author|baby|buyer|child|clinician|contact|doctor|donor|driver|family|father|guest"
+    "|individual|mother|nurse|owner|parent|physician|player|provider|pupil|seller|staff|teacher"
+    "|tenant|visitor|voter|worker"
+)
 _NAME = re.compile(rf"(.* )?(({_KEY})|({_OWNER}) ?(id|key|no|nr|number))( \d+)?|id .*")
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
@@ -25,6 +30,12 @@ FIRST_ROWS = 256  # rule out most columns, so that few are read whole
 def is_identifier(name: str) -> bool:
     """Say whether a column's name is that of an identifier: `id`, `patient_id`, `userId`."""
     return bool(_NAME.fullmatch(_WORD_BREAK.sub(" ", name).strip().casefold()))
+
+
+def may_name_a_kind(name: str) -> bool:
+    """Say whether a name may identify a kind, and no individual: `species_id`, `site_id`."""
+    words = _WORD_BREAK.sub(" ", name).strip().casefold()
+    return words.endswith(" id") and not re.search(rf"\b({_OWNER}|{_PERSON})", words)
 
 
 def warn_of_identifiers(table_name: str, columns: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ import xxhash
 
 from shardfuse.errors import ShardfuseError, warn
 from shardfuse.families.base import Family
+from shardfuse.families.capabilities import MixedColumns
 from shardfuse.families.product import Product
 from shardfuse.families.registry import parse_family
 from shardfuse.fitting.fit import check_size
@@ -28,6 +29,7 @@ _RECORD_TYPES: dict[str, tuple[type, ...]] = {
     "method": (str,),
     "asked": (int, str),
     "bic": (dict,),
+    "aic": (dict,),
     "loglik": (float, int),
     "iterations": (int,),
     "converged": (bool,),
@@ -53,12 +55,16 @@ def to_document(model: Fitted) -> dict[str, Any]:
         if float(model.rows).is_integer() and model.rows < 2**53
         else model.rows,
         "weights": _plain(model.weights),
-        "parameters": {name: _plain(values) for name, values in model.parameters.items()},
+        "parameters": {name: _plain(model.parameters[name]) for name in _stored_shapes(family)},
     }
     if family.spec == "product":
         document["factors"] = [{"family": f.spec, "columns": f.columns} for f in family.factors]
     if family.labels:
         document["labels"] = family.labels
+    if family.mixed:
+        from shardfuse.io.models.auto import write_codings
+
+        document["codings"] = write_codings(family.mixed)
     if family.resolution.any():
         document["step"] = _plain(family.resolution)
     document["record"] = {k: v for k, v in asdict(model.record).items() if v is not None}
@@ -71,7 +77,7 @@ def to_document(model: Fitted) -> dict[str, Any]:
     document["checksum"] = _checksum(model)
     for key, statistics in (("statistics", model.statistics), ("detail", model.detail)):
         if statistics is not None:
-            document[key] = _statistics_document(statistics)
+            document[key] = _statistics_document(statistics, family)
     return document
 
 
@@ -79,17 +85,26 @@ def _plain(values: Array) -> Array:
     return np.ascontiguousarray(values, dtype=np.float64)
 
 
+def _stored_shapes(family: Product) -> dict[str, tuple[int, ...]]:
+    """`auto` stores no parameters, which would double its many small components' numbers."""
+    return family.join([{} if isinstance(f, MixedColumns) else f.shapes() for f in family.factors])
+
+
 def _checksum(model: Fitted) -> str:
+    if model.family.mixed:  # implied parameters may differ in their last digit between machines
+        stored = {name: model.parameters[name] for name in _stored_shapes(model.family)}
+        means = {f"{i}": _plain(m.mean) for i, m in enumerate(model.own_statistics().blocks)}
+        model = replace(model, parameters=stored | means)
     return xxhash.xxh3_128_hexdigest(f"{model.digest()} {float(model.rows)!r}".encode())
 
 
-def _statistics_document(statistics: Statistics) -> dict[str, Any]:
+def _statistics_document(statistics: Statistics, family: Product) -> dict[str, Any]:
     document: dict[str, Any] = {"weight": _plain(statistics.weight), "moments": []}
     if statistics.is_weighted:
         document["lines"] = _plain(statistics.effective_n)
-    for block in statistics.blocks:
+    for factor, block, _ in family.blocks(statistics):
         entry = {key: _plain(values) for key, values in block.to_arrays().items()}
-        if (block.observed_share < 1 - 1e-9).any():
+        if not isinstance(factor, MixedColumns) and (block.observed_share < 1 - 1e-9).any():
             entry["observed"] = _plain(block.observed)
         document["moments"].append(entry)
     return document
@@ -113,23 +128,33 @@ def from_document(document: Any, name: str | None) -> Fitted:
     if not 1e-100 < (rows := read_value(document, "rows", int, float)) < 1e100:
         raise ShardfuseError("'rows' must be a number above 0")
     given = read_value(document, "parameters", dict)
-    shapes = family.join([factor.shapes() for factor in family.factors])
+    shapes = _stored_shapes(family)
     parameters = {
         key: read_numbers(given, key, (len(weights), *shape)) for key, shape in shapes.items()
     }
-    for factor, own in family.each(parameters):
+    model = Fitted(family, weights, parameters, float(rows), disclosure=_disclosure(document))
+    statistics, detail = (_statistics(document, key, model) for key in ("statistics", "detail"))
+    if family.mixed:
+        from shardfuse.io.models.auto import with_implied_parameters
+
+        model = with_implied_parameters(model, statistics)
+        statistics, detail = model.statistics, None
+    for factor, own in family.each(model.parameters):
         factor.validate(own)
 
-    model = Fitted(family, weights, parameters, float(rows), disclosure=_disclosure(document))
     checksum = _checksum(model)
     model = replace(model, shards=read_shards(document) or (Shard.of(name, checksum),))
     record = _record(document, len(weights))
-    statistics, detail = (_statistics(document, key, model) for key in ("statistics", "detail"))
     # Statistics without a checksum may be stale too: whoever edits a file may well delete it.
     if document.get("checksum", None if statistics or detail else checksum) != checksum:
+        if family.mixed:
+            raise ShardfuseError("'checksum' shows an edit, which a model of auto cannot take")
         warn(f"{name or 'a model'} was edited, so its stored statistics are ignored")
         return replace(
-            model, record=replace(record, asked=None, bic=None, loglik=None, start=None, slots=None)
+            model,
+            record=replace(
+                record, asked=None, bic=None, aic=None, loglik=None, start=None, slots=None
+            ),
         )
     for key, stored in (("statistics", statistics), ("detail", detail)):
         if stored is not None and not np.isclose(stored.weight.sum(), rows, rtol=1e-4, atol=0):
@@ -152,6 +177,13 @@ def _family(document: dict[str, Any]) -> Product:
         except ShardfuseError as error:
             raise ShardfuseError(f"'family': {error}") from None
         names = read_texts(entry, "columns", MAX_COLUMNS)
+        if isinstance(family, MixedColumns):
+            from shardfuse.io.models.auto import read_codings
+
+            if any(isinstance(factor, MixedColumns) for factor in factors):
+                raise ShardfuseError(f"only one of the 'factors' may be {family.name}")
+            factors.append(read_codings(document, names))
+            continue
         known = read_value(document, "labels", dict) if family.labelled else {}
         labels = {
             name: read_texts(known, name, MAX_CATEGORIES) for name in names if family.labelled
@@ -177,9 +209,12 @@ def _record(document: dict[str, Any], components: int) -> Record:
         raise ShardfuseError("'asked' must be \"auto\" or a whole number from 1")
     if not abs(fields.get("loglik", 0)) < 1e308:
         raise ShardfuseError("'loglik' must be finite")
-    for size, bic in fields.get("bic", {}).items():
-        if not (size.isdecimal() and type(bic) in (int, float) and abs(bic) < 1e308):
-            raise ShardfuseError("'bic' must give a finite number for each number of components")
+    for key in ("bic", "aic"):
+        for size, value in fields.get(key, {}).items():
+            if not (size.isdecimal() and type(value) in (int, float) and abs(value) < 1e308):
+                raise ShardfuseError(
+                    f"{key!r} must give a finite number for each number of components"
+                )
     usable = len(slots) == components and all(type(s) is int and 0 <= s < 2**31 for s in slots)
     if ("start" in fields or slots) and not usable:
         raise ShardfuseError("'slots' must hold a whole number for each component")

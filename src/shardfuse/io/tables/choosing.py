@@ -7,7 +7,8 @@ from typing import NamedTuple
 from shardfuse.errors import ShardfuseError, UsageError, warn
 from shardfuse.io.tables.cells import listed, mostly_numbers, shown
 from shardfuse.io.tables.source import Source
-from shardfuse.privacy.identifiers import is_identifier, warn_of_identifiers
+from shardfuse.io.tables.text_kinds import holds_labels, is_lettered
+from shardfuse.privacy.identifiers import is_identifier, may_name_a_kind, warn_of_identifiers
 from shardfuse.table import Selection, column_key
 
 
@@ -25,6 +26,7 @@ class Choice(NamedTuple):
     labelled: set[int]
     weight: int | None
     keep: list[int]
+    left_out: tuple[str, ...]
 
 
 class ColumnFinder:
@@ -80,18 +82,38 @@ def choose(source: Source, selection: Selection, na_values: tuple[str, ...]) -> 
         check = "check --delimiter and --skip-rows" if source.unit == "line" else "use --columns"
         raise ShardfuseError(
             f"{source.name}: no numeric columns, only {listed(text)}; {check}, or model labels "
-            "with --family categorical"
-            if text
+            "with --family auto"
+            if text and not selection.mixed
             else f"{source.name}: no columns to use; check the data, --columns and --exclude"
         )
     features = [find.one(name) for name in wanted]
-    if text:
+    if selection.mixed:
+        asked = numeric | labelled
+        labelled |= {
+            i for i in features if i not in asked and not _is_numeric(source, i, na_values)
+        }
+        _warn_of_unusable(source, text)
+    elif text:
         warn(
             f"{source.name}: left out columns that are not numeric: {listed(text, 50)}; "
-            "settle this with --columns or --exclude"
+            "--family auto models labels too, and --columns or --exclude settles the choice"
         )
     labelled = set(features) - numeric if selection.rest_labelled else labelled & set(features)
-    return Choice(tuple(wanted), features, labelled, weight, keep)
+    return Choice(tuple(wanted), features, labelled, weight, keep, tuple(text))
+
+
+def _warn_of_unusable(source: Source, names: list[str]) -> None:
+    if names:
+        warn(
+            f"{source.name}: left out dates and free text: {listed(names, 50)}; --as "
+            "COLUMN=categorical brings one back, and --columns or --exclude settles the choice"
+        )
+
+
+def _is_numeric(source: Source, position: int, na_values: tuple[str, ...]) -> bool:
+    return position in source.numeric or (
+        position in source.samples and mostly_numbers(source.samples[position], na_values)
+    )
 
 
 def _by_content(
@@ -101,18 +123,21 @@ def _by_content(
     selection: Selection,
     na_values: tuple[str, ...],
 ) -> tuple[list[str], list[str]]:
-    """Return the names of the columns to model, and of those left out because they hold text."""
+    """Return the names of the columns to model, and of those left out because of their text."""
     wanted, text, identifiers = [], [], []
     for i, name in enumerate(source.names):
         if i in barred or (i in source.bookkeeping and i not in asked):
             continue
-        usable = i in asked or selection.rest_labelled or i in source.numeric
-        if not (usable or (i in source.samples and mostly_numbers(source.samples[i], na_values))):
-            text.append(name)
-        elif i not in asked and is_identifier(name) and len(source.names) > 1:
+        usable = i in asked or selection.rest_labelled or _is_numeric(source, i, na_values)
+        is_key = i not in asked and is_identifier(name) and len(source.names) > 1
+        if is_key and selection.mixed and may_name_a_kind(name) and not usable:
+            is_key = not is_lettered(source, i)
+        if is_key and (usable or selection.mixed):
             identifiers.append(name)
-        else:
+        elif usable or (selection.mixed and holds_labels(source, i)):
             wanted.append(name)
+        else:
+            text.append(name)
     if identifiers:
         warn_of_identifiers(source.name, identifiers)
     return wanted, text

@@ -12,7 +12,7 @@ from shardfuse.io.tables.choosing import ModelSelection, choose
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.io.tables.sentinels import Sentinels
 from shardfuse.io.tables.source import Block, Coded, Source
-from shardfuse.limits import MAX_CATEGORIES
+from shardfuse.limits import MAX_CATEGORIES, MAX_READ_LABELS
 from shardfuse.table import Array, Selection, Table, column_key
 
 
@@ -52,6 +52,7 @@ class Converter:
 
     def __init__(self, source: Source, selection: Selection, options: ReadOptions) -> None:
         self.source, self.missing = source, selection.missing
+        self.most_labels = MAX_READ_LABELS if selection.mixed else MAX_CATEGORIES
         self.na_words, _ = options.split_na_values()
         self.choice = choice = choose(source, selection, options.na_values)
         self.codes: dict[int, dict[str, int]] = {i: {} for i in choice.labelled}
@@ -104,6 +105,7 @@ class Converter:
             unnamed_width=None if source.named else len(source.names),
             locate=Places.of(source.unit, places),
             dropped=dropped,
+            left_out=choice.left_out,
             kept=kept,
             header=tuple(
                 name for i, name in enumerate(source.names) if i not in source.bookkeeping
@@ -175,10 +177,10 @@ class Converter:
         np.minimum.at(first, local, np.arange(len(local)))
         for code in np.argsort(first)[: np.count_nonzero(first < len(local))].tolist():
             lasting[code] = codes.setdefault(texts[code], len(codes))
-        if len(codes) > MAX_CATEGORIES:
+        if len(codes) > self.most_labels:
             raise ShardfuseError(
                 f"{self.source.name}, column {shown(self.source.names[position])}: more labels "
-                f"than the limit of {MAX_CATEGORIES:,}; group them, or use --exclude"
+                f"than the limit of {self.most_labels:,}; group them, or use --exclude"
             )
         column[filled] = lasting[local]
         return tuple(codes)
