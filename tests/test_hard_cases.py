@@ -172,9 +172,9 @@ def test_sampling(written):
 
 def test_different_columns_or_families_are_refused(rng):
     rows = rng.random((2, 20, 2))
-    ab, ac = (pd.DataFrame(x, columns=list(n)) for x, n in zip(rows, ("ab", "ac"), strict=True))
-    with pytest.raises(ShardfuseError, match=r"only .* has column"):
-        combine([fit(ab), fit(ac)])
+    ab, cd = (pd.DataFrame(x, columns=list(n)) for x, n in zip(rows, ("ab", "cd"), strict=True))
+    with pytest.raises(ShardfuseError, match="no column in common"):
+        combine([fit(ab), fit(cd)])
     with pytest.raises(ShardfuseError, match=r"gamma.* beta|beta.* gamma"):
         combine([fit(rows[0], "gamma"), fit(rows[1], "beta")])
 

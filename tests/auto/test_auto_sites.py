@@ -1,6 +1,7 @@
 """Sites that agreed on nothing, the model file, and the other commands."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -154,3 +155,10 @@ def test_the_default_points_to_auto_in_one_warning(people):
         with pytest.warns(ShardfuseWarning, match="--family auto") as caught:
             shardfuse.fit(table)
         assert len(caught) == 1
+
+
+def test_a_stored_file_keeps_its_scores():
+    """Its parameters are implied, so the prior is part of the format and must never change."""
+    stored = Path(__file__).parent / "stored"
+    rows = pd.read_csv(stored / "scores.csv")
+    np.testing.assert_allclose(shardfuse.load(stored / "auto.json").logpdf(rows), rows.loglik, 1e-6)

@@ -22,7 +22,7 @@ seeds = st.integers(0, 2**32)
 
 def test_the_table_covers_every_full_family():
     full = {name for name in FAMILIES if parse_family(name).full}
-    assert {case.spec.split(":")[0] for case in CASES} == full
+    assert {case.spec.split(":")[0] for case in CASES} == full - {"auto"}  # see tests/auto
 
 
 @given(seed=seeds)

@@ -130,7 +130,7 @@ def test_unknown_keys_are_ignored_and_the_disclosure_record_is_checked(written):
 
 
 def test_every_family_has_a_stored_file():
-    assert {path.stem for path in STORED.glob("*.json")} >= set(FAMILIES)
+    assert {path.stem for path in STORED.glob("*.json")} >= set(FAMILIES) - {"auto"}
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])

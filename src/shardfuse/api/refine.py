@@ -23,6 +23,7 @@ from shardfuse.mixture.alignment import aligned, as_start, with_labels
 from shardfuse.mixture.fitted import Fitted, Record
 from shardfuse.mixture.latent import Latent
 from shardfuse.mixture.mixture import Mixture, Size
+from shardfuse.mixture.profile import Profile
 from shardfuse.mixture.provenance import refuse_duplicates
 from shardfuse.mixture.shard import Shard
 from shardfuse.parallel.scheduler import open_workers
@@ -190,7 +191,9 @@ def refine(
         iterations=rounds,
         unnamed_width=given.record.unnamed_width,
     )
-    return Model.of(with_options(replace(fitted, shards=used, record=record), selection, reading))
+    scores = given.profile and given.profile.scores
+    fitted = replace(fitted, shards=used, record=record, profile=scores and Profile(scores=scores))
+    return Model.of(with_options(fitted, selection, reading))
 
 
 def _distinct(facts: Sequence[_Facts], allow_duplicates: bool) -> list[int]:

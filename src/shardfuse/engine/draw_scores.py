@@ -23,8 +23,11 @@ def log_densities(model: Fitted, rows: Array) -> Array:
 
 
 def patterns_of(model: Fitted, rows: Array) -> tuple[Array, Array]:
-    """Return the (n_patterns, n_columns) patterns of missing cells, and each row's pattern."""
-    missing = np.isnan(rows) & ~model.unseen()
+    """Return the (n_patterns, n_columns) patterns of missing cells, and each row's pattern.
+
+    Where the model scores which cells are missing, its draws have their own, and there is one.
+    """
+    missing = np.isnan(rows) & ~model.unseen() & (model.family.mixed is None)
     if not missing.any():
         return missing[:1], np.zeros(len(rows), dtype=np.intp)
     keys, index = missing_patterns(missing)

@@ -13,6 +13,7 @@ from shardfuse.families.auto.recoding import MAX_LABELS
 from shardfuse.families.auto.states import States
 from shardfuse.families.product import Product
 from shardfuse.fitting.budgets import COPIED_CELLS
+from shardfuse.fitting.cross_validation import Refitter
 from shardfuse.fitting.fit import FitOptions, check_size
 from shardfuse.fitting.predictive_size import fit_latent
 from shardfuse.fitting.preparation import prepare
@@ -25,6 +26,7 @@ from shardfuse.privacy.codings import number_coding
 from shardfuse.privacy.counting import Shards, one_shard, too_few
 from shardfuse.privacy.gate import refuse_small_shard, release_statistics
 from shardfuse.privacy.labels import ByColumn, count_codes, with_family, with_rare_labels_pooled
+from shardfuse.privacy.profile import profiled
 from shardfuse.table import Array, Table
 
 CODING_ROWS, CODING_CELLS = 200_000, 2**23  # from which the codings are chosen
@@ -58,7 +60,9 @@ def fit_and_release_auto(table: Table, family: Product, options: FitOptions) -> 
         iterations=run.iterations,
         unnamed_width=table.unnamed_width,
     )
-    return replace(model, record=record)
+    refitter = Refitter(rows, run.mixture, lambda s: latent.estimate(latent.visible_statistics(s)))
+    model = replace(model, record=record)
+    return profiled(model, table, data, min_rows, None if options.max_iter == 1 else refitter)
 
 
 def _with_codings(data: Dataset, min_rows: int, rng: np.random.Generator) -> Dataset:
