@@ -191,8 +191,10 @@ def refine(
         iterations=rounds,
         unnamed_width=given.record.unnamed_width,
     )
-    scores = given.profile and given.profile.scores
-    fitted = replace(fitted, shards=used, record=record, profile=scores and Profile(scores=scores))
+    scores = None if given.profile is None else given.profile.scores
+    fitted = replace(
+        fitted, shards=used, record=record, profile=Profile(scores=scores) if scores else None
+    )
     return Model.of(with_options(fitted, selection, reading))
 
 
