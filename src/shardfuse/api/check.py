@@ -108,7 +108,7 @@ def _verdicts(
             held, shard = others[-1]
             where = held.name if len(held.shards) == 1 else f"{abridged(shard.name)} in {held.name}"
             message = f"the rows are mostly those of {where}"
-            findings = [*verdict.findings, Finding("repeated", (), message)]
+            findings = [*verdict.findings, Finding("copy", (), message)]
             verdicts[subject] = replace(verdict, alarm=True, p_value=0.0, findings=findings)
     return [verdicts[subject] for subject in subjects]
 

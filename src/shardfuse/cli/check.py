@@ -59,13 +59,16 @@ def command(
         for verdict in verdicts:
             _print(verdict)
     if alarms := sum(verdict.alarm for verdict in verdicts):
-        raise CheckFailed(f"{alarms} of {console.count(len(verdicts), 'table')} unlike the history")
+        # The findings are the result, so this is no error, and -q leaves only them.
+        console.warning(f"{alarms} of {console.count(len(verdicts), 'table')} unlike the history")
+        raise SystemExit(3)
 
 
 def _print(verdict: "Verdict") -> None:
     shown = verdict.findings[: None if console.verbose() else MOST_FINDINGS]
     for finding in shown:
-        console.out(f"{verdict.file}: {finding.kind}: {finding.message}")
+        where = f" ({', '.join(finding.columns)})" * bool(finding.columns)
+        console.out(f"{verdict.file}: {finding.kind}{where}: {finding.message}")
     if more := len(verdict.findings) - len(shown):
         console.out(f"{verdict.file}: and {console.count(more, 'more finding')}; -v lists them")
     if not verdict.alarm:

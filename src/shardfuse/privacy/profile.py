@@ -45,15 +45,16 @@ def profiled(
     sample = Sample.of(table, data.weights_are_counts)
     if len(sample.positions) < max(MIN_SAMPLED_ROWS, min_rows):
         return model
-    outlines = (outline_of(table, sample, min_rows, model.family.labels),)
+    outline = outline_of(table, sample, min_rows, model.family.labels)
     scores = None
     if refitter is not None:
         scores = _score_record(model, data, sample, len(table), min_rows, refitter)
     # A file of under half as many numbers as the shard has cells stays so.
     room = len(table) * len(table.columns) / 2 - _numbers_in_model(model)
-    for profile in (Profile(outlines, scores), Profile(outlines)):
-        if not 0 < room <= _numbers_in(profile):
-            return replace(model, profile=profile)
+    brief = replace(outline, pairs=outline.pairs[:0], correlations=outline.correlations[:0])
+    for outlines in ((outline,), (brief,), ()):
+        if not 0 < room <= _numbers_in(profile := Profile(outlines, scores)):
+            return replace(model, profile=profile if outlines or scores else None)
     return model
 
 
@@ -93,10 +94,11 @@ def _score_record(
 
 
 def _numbers_in(profile: Profile) -> int:
-    (outline,) = profile.outlines
-    known = sum(np.count_nonzero(~np.isnan(values)) for values in outline.statistics.values())
-    listed = sum(map(len, outline.labels.values())) + 2 * len(outline.pairs)
-    return 4 + int(known) + listed + (1 + 3 * len(profile.scores.shares) if profile.scores else 0)
+    count = 1 + 3 * len(profile.scores.shares) if profile.scores else 0
+    for outline in profile.outlines:
+        count += 4 + sum(map(len, outline.labels.values())) + 2 * len(outline.pairs)
+        count += sum(int((~np.isnan(values)).sum()) for values in outline.statistics.values())
+    return count
 
 
 def _numbers_in_model(model: Fitted) -> int:
