@@ -116,3 +116,73 @@ def test_a_line_of_delimiters_only_keeps_its_place(cli, tmp_path):
     scores = pd.read_csv(tmp_path / "scores.csv").loglik
     np.testing.assert_allclose(scores, model.logpdf(rows), atol=1e-12)
     np.testing.assert_allclose(scores, model.logpdf(tmp_path / "rows.csv"), atol=1e-12)
+
+
+def heavy_tailed(seed, count):
+    rng = np.random.default_rng(seed)
+    rows = stats.multivariate_t(shape=np.eye(4) + 1, df=4).rvs(count, random_state=rng)
+    rows[rng.random(count) < 0.3, :2] = np.nan
+    return rows
+
+
+def wide(seed, count):
+    mixing = np.random.default_rng(0).normal(size=(20, 20))
+    return np.random.default_rng([1, seed]).normal(size=(count, 20)) @ mixing
+
+
+@pytest.mark.parametrize(("draw", "count"), [(heavy_tailed, 1500), (wide, 150)])
+@pytest.mark.parametrize("sites", [1, 5])
+def test_the_rate_holds_for_new_rows_where_the_draws_mislead(draw, count, sites):
+    model = shardfuse.combine([shardfuse.fit(draw(s, count), "gaussian") for s in range(sites)])
+    found = shardfuse.score(model, draw(9, 20_000), outliers=0.01)
+    assert (found["outlier"] == (found["p_value"] <= 0.01)).all()
+    for share, slack in ((0.01, 2.2), (0.1, 1.5), (0.5, 1.25)):
+        assert share / slack < np.mean(found["p_value"] <= share) < share * slack
+    if sites == 1:
+        by_draws = shardfuse.score(replace(model, profile=None), draw(9, 20_000), outliers=0.01)
+        assert by_draws["outlier"].mean() > 0.025
+
+
+def test_every_family_flags_new_rows_at_about_the_rate(family_case, draw_rows):
+    family, _, _ = family_case
+    rows = draw_rows(family, *[1, 5] * 20).sample(frac=1, random_state=0)
+    model = shardfuse.fit(rows[:2000], family, 2, restarts=1)
+    rate = shardfuse.score(model, rows[2000:], outliers=0.05)["outlier"].mean()
+    assert (0 if family in ("bernoulli", "categorical") else 0.03) <= rate < 0.07
+
+
+def test_anomalies_in_the_training_rows_do_not_vouch_for_others():
+    rng = np.random.default_rng(0)
+    ordinary, attack = rng.normal(size=(8000, 3)), rng.normal([12, 0, 0], 0.05, (180, 3))
+    shards = [np.vstack([ordinary[i:4000:4], attack[i:80:4]]) for i in range(4)]
+    model = shardfuse.combine([shardfuse.fit(rows, components=2) for rows in shards])
+    assert np.median(model.logpdf(attack[80:])) > np.median(model.logpdf(ordinary))
+    with pytest.warns(shardfuse.ShardfuseWarning, match="2% of the model's rows lie far"):
+        found = shardfuse.score(model, np.vstack([attack[80:], ordinary[4000:]]), outliers=0.01)
+    assert found["outlier"][:100].all()
+    assert 0.005 < found["outlier"][100:].mean() < 0.02
+
+
+def test_explain_gives_the_conditional_mean_and_the_place(cli, written, tmp_path):
+    covariance = np.eye(3) * 0.1 + 0.9
+    written("m.json", "xyz", mean=[[0, 0, 0]], covariance=[covariance])
+    (tmp_path / "a.csv").write_text("x,y,z\n1,1,-1\n\n,,\n")
+    out = cli("score", "m.json", "a.csv", "-", "--explain", stdin="z,y,x\n2,2,0\n").stdout
+    found = pd.read_csv(io.StringIO(out)).fillna({"blame": ""})
+    assert list(found.blame) == ["z", "", "x"]
+    assert list(zip(found.file, found.line, strict=True)) == [("a.csv", 2), ("a.csv", 4), ("-", 2)]
+    np.testing.assert_allclose(found.expected, [1.8 / 1.9, np.nan, 3.6 / 1.9], rtol=1e-6)
+
+
+def test_explain_names_a_planted_cell_among_numbers_and_labels(sample_data):
+    rows = pd.read_csv(sample_data / "weather/test.csv")[
+        ["origin", "temp", "dewp", "humid"]
+    ].dropna()
+    model = shardfuse.fit(rows[::2], components=6, families={"origin": "categorical"})
+    spoilt = pd.concat(
+        [rows[1::20].assign(dewp=lambda t: t.dewp + 80), rows[:1].assign(origin="?")]
+    )
+    found = shardfuse.score(model, spoilt, explain=True)
+    assert np.mean(found["blame"][:-1] == "dewp") > 0.9
+    assert found["blame"][-1] == "origin"
+    assert found["expected"][-1] in ("EWR", "JFK", "LGA")

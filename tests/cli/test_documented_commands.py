@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import shardfuse
@@ -41,19 +42,30 @@ def bash(cli):
 
 def test_nightly_job(bash, shard, tmp_path):
     [script] = blocks("docs/recipes.md", "A nightly job with an alert")
-    (tmp_path / "archive").mkdir()
-    for night in (0, 10):
-        for site in range(3):
-            shard(f"incoming/{site}.csv", night + site)
-        assert bash(script) == ""
-    history = (tmp_path / "history.model").read_bytes()
-    assert shardfuse.load(tmp_path / "history.model").rows == 1200
-    shard("incoming/0.csv", 20), shard("incoming/1.csv", 21)
-    assert "expected 3 new" in bash(script, status=3)
-    (tmp_path / "incoming/2.csv").write_text("x,y\n" + "50,-50\n" * 20)
-    assert "is below -8" in bash(script, status=3)
-    assert (tmp_path / "history.model").read_bytes() == history
-    assert len(list((tmp_path / "incoming").iterdir())) == 3
+    script = script.replace("north south west", "north south")
+    (tmp_path / "days/north").mkdir(parents=True)
+    for day in range(1, 10):
+        shard(f"old/{day}.csv", day)
+        shardfuse.fit(tmp_path / f"old/{day}.csv", "auto").save(tmp_path / f"days/north/{day}.json")
+
+    rows = shard("incoming/north/10.csv", 10)
+    np.savetxt(
+        tmp_path / "incoming/north/10.csv", rows * [1, 100], "%g", ",", header="x,y", comments=""
+    )
+    alert = bash(script, status=3)
+    assert "10.csv: " in alert
+    assert "(y): y " in alert
+    assert "south: silent" in alert
+    assert shardfuse.load(tmp_path / "current.model").rows == 1800
+
+    shard("incoming/north/10.csv", 10)  # corrected, while the other site stays silent
+    assert bash(script) == ""
+    assert shardfuse.load(tmp_path / "current.model").rows == 2000
+
+    shard("incoming/north/11.csv", 10)
+    assert "copy: the rows are mostly those of days/north/10.json" in bash(script, status=3)
+    assert not list((tmp_path / "incoming/north").iterdir())
+    assert not (tmp_path / "days/north/11.json").exists()
 
 
 def test_sites_over_ssh(bash, shard, tmp_path):

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from shardfuse.cli import console, options
 from shardfuse.cli.outputs import check_stdin_once, protect_inputs
 from shardfuse.diagnostics.drift import ALARM_RATE
-from shardfuse.errors import CheckFailed, UsageError
+from shardfuse.errors import UsageError
 from shardfuse.io.tables.options import ReadOptions
 
 if TYPE_CHECKING:
