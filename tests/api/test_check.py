@@ -108,6 +108,14 @@ def test_one_distribution_alarms_at_about_the_rate(width, sizes):
     assert np.mean(np.array(found) <= 0.01) <= 0.02
 
 
+@pytest.mark.parametrize("factor", [1e-6, 0.01, 100, 1e9])
+def test_a_gross_change_of_unit_is_beyond_doubt(history, factor):
+    rows = day(30)
+    [verdict] = check(history[:9], rows.assign(km=rows.km * factor))
+    assert verdict.findings[0].columns == ("km",)
+    assert verdict.p_value < 1e-6
+
+
 def test_a_weekly_cycle_is_usual():
     days = [day(seed, 60 if seed % 7 == 6 else 600) for seed in range(35)]
     past = [model_of(rows) for rows in days[:28]]

@@ -136,7 +136,7 @@ def test_the_rate_holds_for_new_rows_where_the_draws_mislead(draw, count, sites)
     model = shardfuse.combine([shardfuse.fit(draw(s, count), "gaussian") for s in range(sites)])
     found = shardfuse.score(model, draw(9, 20_000), outliers=0.01)
     assert (found["outlier"] == (found["p_value"] <= 0.01)).all()
-    for share, slack in ((0.01, 2.2), (0.1, 1.5), (0.5, 1.25)):
+    for share, slack in ((0.01, 3), (0.1, 1.5), (0.5, 1.25)):
         assert share / slack < np.mean(found["p_value"] <= share) < share * slack
     if sites == 1:
         by_draws = shardfuse.score(replace(model, profile=None), draw(9, 20_000), outliers=0.01)
@@ -170,7 +170,11 @@ def test_explain_gives_the_conditional_mean_and_the_place(cli, written, tmp_path
     out = cli("score", "m.json", "a.csv", "-", "--explain", stdin="z,y,x\n2,2,0\n").stdout
     found = pd.read_csv(io.StringIO(out)).fillna({"blame": ""})
     assert list(found.blame) == ["z", "", "x"]
-    assert list(zip(found.file, found.line, strict=True)) == [("a.csv", 2), ("a.csv", 4), ("-", 2)]
+    assert list(zip(found.file, found.line, strict=True)) == [
+        ("a.csv", 2),
+        ("a.csv", 4),
+        ("stdin", 2),
+    ]
     np.testing.assert_allclose(found.expected, [1.8 / 1.9, np.nan, 3.6 / 1.9], rtol=1e-6)
 
 

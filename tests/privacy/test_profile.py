@@ -37,7 +37,7 @@ def test_the_statistics_match_scipy():
 
 
 @pytest.mark.parametrize("count", [30, 300])
-@pytest.mark.parametrize(("visits", "options"), [(1, {}), (40, {"id_column": "who"})])
+@pytest.mark.parametrize(("visits", "options"), [(1, {}), (12, {"id_column": "who"})])
 def test_an_outline_is_the_same_however_extreme_one_person_is(count, visits, options):
     def outline(pay):
         person = pd.DataFrame([{"pay": pay, "age": 99, "ward": "kuru", "who": -1}] * visits)

@@ -1,7 +1,8 @@
 """The models that a command is given: objects, files, folders and streams."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from shardfuse.api.model import Model
 from shardfuse.errors import UsageError
@@ -10,7 +11,7 @@ from shardfuse.io.output import PathName
 from shardfuse.mixture.provenance import Input, natural_key
 from shardfuse.progress import report
 
-Models = Iterable[Model | PathName] | Model | PathName
+Models = Mapping[Any, Model] | Iterable[Model | PathName] | Model | PathName
 
 
 def read_inputs(models: Models, output: PathName | None = None) -> Iterator[Input]:
@@ -36,6 +37,7 @@ def read_latest(models: Models, count: int | None, output: PathName | None = Non
 def _named(models: Models) -> Iterator[tuple[str, Model | None]]:
     """Yield each model's name and the model, or each file's path and None."""
     given = [models] if isinstance(models, Model | str | os.PathLike) else models
+    given = given.values() if isinstance(given, Mapping) else given
     for index, item in enumerate(given):
         if isinstance(item, Model):
             yield f"models[{index}]", item

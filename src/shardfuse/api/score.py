@@ -150,7 +150,7 @@ def score_blocks(
     done = 0
     for index, source in enumerate(sources):
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"data[{index}]"
-        name = os.fsencode(name).decode(errors="replace")
+        name = "stdin" if name == "-" else os.fsencode(name).decode(errors="replace")
         for table in stream_table(source, selection, replace(reading, hollow_rows=True)):
             block = dict(zip(kept, table.kept.columns, strict=True)) if kept else {}
             block |= scoring(table)

@@ -16,7 +16,7 @@ from shardfuse.mixture.mixture import Mixture
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array
 
-FOLDS = 4
+FOLDS = 3
 MIN_ROWS = 1.5  # that a component must keep outside a fold, or it is dropped
 
 

@@ -13,6 +13,7 @@ from shardfuse.fitting.cross_validation import Refitter
 from shardfuse.fitting.fit import Fit
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.isolation import isolated_components, without_components
+from shardfuse.mixture.latent import Latent
 from shardfuse.mixture.profile import Profile
 from shardfuse.mixture.score_record import ScoreRecord
 from shardfuse.privacy.outline import outline_of
@@ -25,7 +26,7 @@ OTHER_NUMBERS = 12  # that a file holds beside its arrays
 SCORED_WORK = 2**24  # rows times parameters
 MIN_SCORED_ROWS = 1024
 MAX_PATTERNS = 128  # of missing cells among the scored rows; each needs draws of its own
-REFERENCE_DRAWS = 1024
+REFERENCE_DRAWS = 512
 SLIGHT_OVERFIT = 0.02  # parameters per row, below which Akaike's correction is close enough
 
 
@@ -53,7 +54,8 @@ def profiled(
     room = len(table) * len(table.columns) / 2 - _numbers_in_model(model)
     brief = replace(outline, pairs=outline.pairs[:0], correlations=outline.correlations[:0])
     for outlines in ((outline,), (brief,), ()):
-        if not 0 < room <= _numbers_in(profile := Profile(outlines, scores)):
+        profile = Profile(outlines, scores)
+        if not 0 < room <= _numbers_in(profile):
             return replace(model, profile=profile if outlines or scores else None)
     return model
 
@@ -102,9 +104,12 @@ def _numbers_in(profile: Profile) -> int:
 
 
 def _numbers_in_model(model: Fitted) -> int:
-    count = OTHER_NUMBERS + len(model.columns) + model.components * model.family.stored_numbers
+    """Count the numbers in the file. That of `auto` has codings, but no parameters or counts."""
+    width, mixed = len(model.columns), model.family.mixed
+    count = OTHER_NUMBERS + width + (Latent(model.family).auto.layout.n_numbers if mixed else 0)
+    count += model.components * (1 if mixed else model.family.stored_numbers)
     for statistics in filter(None, (model.statistics, model.detail)):
         arrays = [values for block in statistics.blocks for values in block.to_arrays().values()]
-        counts = 1 + statistics.is_weighted + statistics.has_missing * len(model.columns)
+        counts = 1 + statistics.is_weighted + (statistics.has_missing and not mixed) * width
         count += len(statistics) * counts + sum(values.size for values in arrays)
     return count

@@ -93,22 +93,24 @@ def _of_columns(panel: Panel) -> Iterator[Measured]:
     for width in reversed([median(values[past]) for values in widths]):
         unit = np.where(width > 0, width, unit)
 
-    def variance(name: str) -> Array:
-        # A skewed statistic strays furthest in the shards where its own variance is large too.
-        own = np.minimum(statistics[f"{name}_sd"] / unit, 1e6) ** 2
-        return np.fmax(_mean_of_middle(own[past]), OWN_VARIANCE * own) / n
+    def variance(name: str) -> tuple[Array, Array]:
+        """Return the history's variance of a statistic at each shard's size, and the shard's own."""
+        own = np.minimum(statistics[f"{name}_sd"] / unit, 1e50) ** 2
+        return _mean_of_middle(own[past]) / n, OWN_VARIANCE * own / n
 
-    def logged(name: str, distance: Array) -> tuple[Array, Array]:
+    def logged(distance: Array, *names: str) -> tuple[Array, Array]:
         # Where values are mostly tied, a distance is 0 or a step, and its log would leap.
         distance = distance / unit + 0.25 + 4 * median(statistics["ties"][past])
-        return np.log(distance), variance(name) / median(distance[past]) ** 2
+        usual, (typical, own) = median(distance[past]), np.sum(list(map(variance, names)), axis=0)
+        return np.log(distance), np.fmax(typical / usual**2, own / np.fmax(distance, usual) ** 2)
 
-    shifts = np.arcsinh((level - median(level[past])) / unit)
-    yield each("level", Observed(shifts, variance("level"), n))
-    spread, spread_variance = logged("spread", statistics["spread"])
+    # A skewed statistic strays furthest in the shards where its own variance is large too.
+    shifts, (typical, own) = (level - median(level[past])) / unit, variance("level")
+    yield each("level", Observed(np.arcsinh(shifts), np.fmax(typical, own / (1 + shifts**2)), n))
+    spread, spread_variance = logged(statistics["spread"], "spread")
     yield each("spread", Observed(spread, spread_variance, n))
     for name in ("low", "high"):  # the shape of the tails, whatever the level and spread
-        tail, tail_variance = logged(name, distance := np.abs(statistics[name] - level))
+        tail, tail_variance = logged(distance := np.abs(statistics[name] - level), name, "level")
         shape = np.where(median(statistics["ties"][past]) < FEW_TIES, tail - spread, np.nan)
         yield each(name, Observed(shape, tail_variance + spread_variance, n), distance)
     for name, sign in (("below", -1), ("above", 1)):

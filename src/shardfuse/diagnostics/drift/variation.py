@@ -14,7 +14,8 @@ from scipy.special import log_ndtr, logsumexp, ndtri, softmax
 from shardfuse.statistics.groups import ratio
 from shardfuse.table import Array
 
-RATIOS = np.array([0, *np.logspace(-1, 6, 29)])  # of the effect's variance to that of sampling
+# Of the effect's variance to that of sampling. Below 0, the formula for the latter overstates it.
+RATIOS = np.array([-0.6, -0.4, -0.2, 0, *np.logspace(-0.75, 6, 28)])
 PRIOR_ITER = 50
 FAR = 4  # robust standard deviations, beyond which one of a long history's shards is set aside
 GROSS = 15  # of them, beyond which any minority of unvetted shards is
@@ -63,11 +64,11 @@ def judge(past: Observed, new: Observed, upward: Array, kinds: Array, unvetted: 
     # in a smaller shard.
     past_effect, new_effect = (base * np.fmax(size / o.sizes, 1) for o in (past, new))
 
-    fits = [_fit(values, usual / (variances + g * past_effect)) for g in RATIOS]
+    fits = [_fit(values, usual / _total(variances, past_effect, g)) for g in RATIOS]
     means, errors, logliks = (np.array(part) for part in zip(*fits, strict=True))
     chances = _ratio_chances(logliks, kinds)
 
-    totals = new.variances + RATIOS[:, None, None] * new_effect + errors[:, None]
+    totals = _total(new.variances, new_effect, RATIOS[:, None, None]) + errors[:, None]
     z = (new.values - means[:, None]) / np.sqrt(totals)
     judged = ~np.isnan(new.values)
     tails = log_ndtr(-np.nan_to_num(np.where(upward, z, np.abs(z)))) + np.log(2) * ~upward
@@ -98,6 +99,10 @@ def _without_bad_shards(past: Observed, unvetted: Array) -> Array:
     return ~np.isnan(past.values) & ((z <= far) | (count <= 2))
 
 
+def _total(sampling: Array, effect: Array, ratios: Array) -> Array:
+    return sampling + ratios * np.where(ratios < 0, sampling, effect)
+
+
 def _fit(values: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Return each measure's weighted mean, its variance, and the restricted log-likelihood."""
     total = weights.sum(0)
@@ -113,7 +118,10 @@ def _ratio_chances(logliks: Array, kinds: Array) -> Array:
     A measure that has been calm may stop being so, as in a season that the history lacks. How far
     it then moves is learnt from the others of its kind.
     """
-    chances = softmax(logliks + np.log(_prior(logliks[:, kinds != ""]))[:, None], axis=0)
+    logs = logliks + np.log(_prior(logliks[:, kinds != ""]))[:, None]
+    # A measure that hardly varies may yet jump, as a count of rare rows does.
+    logs[np.ix_(RATIOS < 0, kinds == "")] = -np.inf
+    chances = softmax(logs, axis=0)
     for kind in np.unique(kinds[kinds != ""]):
         own = chances[:, kinds == kind]
         chances[:, kinds == kind] = (1 - CHANGE) * own + CHANGE * own.mean(1, keepdims=True)

@@ -106,6 +106,8 @@ def _verdict(
     # Without outlines, nothing says which of a table's columns the models left out on purpose.
     header = subject.header if real and subject.header else assessed[-1][0].columns
     findings = [*changed_columns(past, assessed[-1][0], header)]
+    if findings:  # which change what the other columns can be related to
+        measured = [f for f in measured if f.measure is None or f.measure.name != "link"]
     findings += [finding for finding in measured if finding.p_value <= rate]
     unjudged = []
     if len(past) < 2:
