@@ -40,8 +40,11 @@ class Refitter:
             lambda s: estimate(family, regularise(family, storable(family, s), size_was_chosen)),
         )
 
-    def scores(self, model: Fitted, rows: Array, positions: Array) -> Array:
-        """Return the held-out log-densities of `rows`, which are at these positions in `data`."""
+    def scores(self, model: Fitted, rows: Array, positions: Array, fitted: Array) -> Array:
+        """Return the held-out log-densities of `rows`, which are at these positions in `data`.
+
+        `fitted` holds their log-densities under the model itself.
+        """
         data, folds = self.data, [slice(start, None, FOLDS) for start in range(FOLDS)]
         tables = [data.table.take(positions[fold]) for fold in folds]
         if len(positions) < len(data):
@@ -55,4 +58,7 @@ class Refitter:
             )
             refitted = replace(model, weights=mixture.weights, parameters=mixture.parameters)
             scores[fold] = log_densities(refitted, rows[fold])
-        return scores
+        # A fold's model has fewer rows than the real one, which widens the gap (Burman 1989). In a
+        # mixture that makes up for the components having been placed with the fold's help.
+        share = 1 if model.components > 1 else (2 * FOLDS - 2) / (2 * FOLDS - 1)
+        return share * scores + (1 - share) * np.where(np.isfinite(fitted), fitted, 0)

@@ -86,7 +86,9 @@ def _score_record(
 
     fitted = log_densities(model, rows)
     held_out = (
-        refitter.scores(model, rows, sample.positions[chosen]) if refits else fitted - overfit
+        refitter.scores(model, rows, sample.positions[chosen], fitted)
+        if refits
+        else fitted - overfit
     )
     patterns, index = patterns_of(model, rows)
     counts = draws_for(np.bincount(index) / len(index), REFERENCE_DRAWS)

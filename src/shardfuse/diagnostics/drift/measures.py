@@ -94,7 +94,7 @@ def _of_columns(panel: Panel) -> Iterator[Measured]:
         unit = np.where(width > 0, width, unit)
 
     def variance(name: str) -> tuple[Array, Array]:
-        """Return the history's variance of a statistic at each shard's size, and the shard's own."""
+        """Return a statistic's variance in each shard: by the history, and by its own rows."""
         own = np.minimum(statistics[f"{name}_sd"] / unit, 1e50) ** 2
         return _mean_of_middle(own[past]) / n, OWN_VARIANCE * own / n
 
@@ -152,8 +152,9 @@ def _of_pairs(panel: Panel) -> Measured:
     varied = 1 - np.sqrt(panel.statistics["ties"])
     enough = n * varied[:, pairs].prod(1) >= MIN_JOINT_ROWS
     values = np.where(enough, _filled(panel, listed), np.nan)
-    # Fisher's z, kept finite for columns that agree exactly.
-    observed = Observed(np.arctanh(0.98 * values), 1.06 / np.maximum(n - 3, 1), n)
+    # Fisher's z, kept from magnifying what one stray row does to columns that agree closely.
+    damping = np.clip(1 - 12 / median(n[: panel.n_past]), 0.8, 0.98)
+    observed = Observed(np.arctanh(damping * values), 1.06 / np.maximum(n - 3, 1), n)
     names = np.array(panel.columns, dtype=object)[pairs.T]
     return Measured([Measure("relation", tuple(pair)) for pair in names], values, observed)
 
