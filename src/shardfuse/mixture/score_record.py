@@ -21,7 +21,7 @@ MAX_GROUPS = 24
 # How much of the gap between fitted and held-out rows remains when many shards are combined. For
 # a model of fixed size, theory gives a half. The widest gaps close most, as they are those of rows
 # that one shard lacked and another had.
-BULK_GAP, TAIL_GAP = 0.55, 0.3
+BULK_GAP, TAIL_GAP = 0.6, 0.2
 
 
 def squashed(surprise: Array) -> Array:
