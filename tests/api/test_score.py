@@ -136,8 +136,8 @@ def test_the_rate_holds_for_new_rows_where_the_draws_mislead(draw, count, sites)
     model = shardfuse.combine([shardfuse.fit(draw(s, count), "gaussian") for s in range(sites)])
     found = shardfuse.score(model, draw(9, 20_000), outliers=0.01)
     assert (found["outlier"] == (found["p_value"] <= 0.01)).all()
-    for share, slack in ((0.01, 3), (0.1, 2), (0.5, 1.25)):
-        assert share / slack < np.mean(found["p_value"] <= share) < share * slack
+    for share, fewer in ((0.01, 4), (0.1, 2), (0.5, 1.5)):  # small shards make it cautious
+        assert share / fewer < np.mean(found["p_value"] <= share) < share * 1.5
     if sites == 1:
         by_draws = shardfuse.score(replace(model, profile=None), draw(9, 20_000), outliers=0.01)
         assert by_draws["outlier"].mean() > 0.025

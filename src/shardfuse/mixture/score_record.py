@@ -18,10 +18,9 @@ MAX_SURPRISE = 1e12
 MAX_QUANTILE = 100  # of the squashed surprise, which only extrapolation takes past 26
 BODY = (0.25, 0.4, 0.55, 0.7, 0.85, 0.95)  # shares at which groups end, after those that double
 MAX_GROUPS = 24
-# How much of the gap between fitted and held-out rows remains when many shards are combined. For
-# a model of fixed size, theory gives a half. The widest gaps close most, as they are those of rows
-# that one shard lacked and another had.
-BULK_GAP, TAIL_GAP = 0.6, 0.2
+# How much of the gap between fitted and held-out rows remains when many shards are combined, as
+# measured on real tables. The widest gaps close most: one shard lacked such rows, but another not.
+BULK_GAP, TAIL_GAP = 0.6, 0.25
 
 
 def squashed(surprise: Array) -> Array:
