@@ -73,7 +73,8 @@ def violations(shards: list[Array], weighted: bool = False, **settings: object) 
             yield f"the chain of updates is {loss:.3g} below the flat combination"
         # Suppressing what rests on too few rows may cost likelihood; nothing else may.
         lost = refined.components < flat.components or (refined.unknown() > flat.unseen()).any()
-        if not (lost or refined.disclosure.truncated_components):
+        changed = refined.disclosure.truncated_components or refined.disclosure.decorrelated_columns
+        if not (lost or changed):
             gains = refined.logpdf(everything) - (before := flat.logpdf(everything))
             weights = (before > WILD) * (everything[:, -1] if weighted else 1)
             if (gain := np.average(gains, weights=weights)) < -1e-6:

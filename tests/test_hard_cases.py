@@ -58,10 +58,14 @@ def test_ties_buy_no_likelihood(size, kind):
     columns, steps = ["temp", "wind_speed", "precip"], np.array([0.18, 1.15078, 0.01])
     paths = sorted(WEATHER.glob("airport_*.csv"))[:2]
     models = [fit(path, components=size, covariance=kind, columns=columns) for path in paths]
+    test = pd.read_csv(WEATHER / "test.csv")[columns]
+    jitter = steps * np.random.default_rng(0).uniform(-0.5, 0.5, test.shape)
     for model in (*models, combine(models)):
         spread = model.family.describe(model.parameters)[1]
         assert (spread**2 >= 0.999 * steps**2 / 12).all()
-        assert -6 < model.logpdf(WEATHER / "test.csv").mean() < -2
+        # At its floor, a column gains half a nat from rows that lie on its grid.
+        on_grid, off_grid = model.logpdf(test).mean(), model.logpdf(test + jitter).mean()
+        assert -6 < on_grid < off_grid + 0.5 * len(columns)
 
 
 def test_unequal_scales(rng):

@@ -130,11 +130,9 @@ def test_the_finer_summary_keeps_to_its_limits(count, columns, size, kind):
     rows[::9, 0] = np.nan if columns == 3 else rows[::9, 0]
     model = fit(rows, components=size, covariance=kind, min_rows=5)
     document = orjson.loads(model_bytes(model))
-    document.pop("profile", None)
-    plain = count_numbers([document["weights"], document["parameters"]])
-    assert count_numbers(document) <= 4 * plain
-    assert count_numbers(document.get("detail")) < rows.size / 4
-    assert model.finest_statistics().effective_n.min() >= 5 - 1e-4
+    assert count_numbers(document) < rows.size / 2
+    assert len(model.detail) > 2 * size
+    assert model.detail.effective_n.min() >= 20 - 1e-4
     bare = fit(rows, components=size, covariance=kind, min_rows=5, detail=False)
     assert bare.detail is None
     assert_same_model(bare, model, rtol=0)

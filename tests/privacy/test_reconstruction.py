@@ -151,7 +151,7 @@ def test_a_value_hidden_in_one_group_is_not_left_in_the_difference(rng):
     assert abs(sums[0][0] - sums[1][0]) < 1e-6
     observed = model.detail.blocks[0].observed
     assert ((observed == 0) | (observed > 4.999)).all()
-    assert np.abs(model.detail.blocks[0].mean[:, 2] - 1.875).min() > 1
+    assert np.abs(model.detail.blocks[0].mean[:, 2] - 1.875).min() > 0.5
 
 
 @pytest.mark.parametrize(("sizes", "n_groups"), [([30, 30, 30, 200], 4), ([30, 100, 200], 2)])

@@ -87,7 +87,12 @@ class Chunker:
             self._kernels[precision, scores_only] = [
                 factor.kernel(
                     KernelSpec(
-                        x, precision, bool(self._has_missing[at].any()), only_factor, scores_only
+                        x,
+                        len(self._table),
+                        precision,
+                        bool(self._has_missing[at].any()),
+                        only_factor,
+                        scores_only,
                     )
                 )
                 for (factor, x), at in zip(self._typical, self._family.positions, strict=True)

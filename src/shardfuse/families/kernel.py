@@ -103,6 +103,7 @@ class KernelSpec:
     """What a family needs to know of a table to choose a kernel for it."""
 
     sample: Array  # (n_columns, n): rows that are typical of the table
+    n_rows: int
     precision: Precision
     has_missing: bool
     only_factor: bool  # no other factor's densities are added to this one's

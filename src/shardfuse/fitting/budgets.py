@@ -28,11 +28,13 @@ COSTLY_PASS = 1e9  # from which each size that BIC tries gets a third of the ite
 CHEAP_PASS = 1e8  # below which one last pass in float64 goes unnoticed
 MIN_SINGLE_WORK = 1e6  # below which float32 saves no time
 MIN_SINGLE_WORK_FROM_INIT = 2.5e7  # higher, as users compare such steps with other programs'
-SUMMARY_WORK = 1e9  # shared among the passes that the finer summary gets
-MAX_SUMMARY_ITER = 30
+SUMMARY_WORK = 1e9  # for the one pass that gathers the finer summary
+MAX_GROUPS = 256  # that it adds to a shard's components; a few such files fill `MAX_SOURCES`
 
 # Combining.
-MAX_SOURCES = 600  # groups kept apart; comparing them takes time quadratic in their number
+MAX_SOURCES = 1000  # groups kept apart; comparing them takes time quadratic in their number
+MAX_KEPT_GROUPS = 600  # in a combined model's summary, which leaves an update room among those
+KEPT_NUMBERS = 2**19  # in that summary, unless the model is large: a file of about 5 MB
 SOURCE_NUMBERS = 2**22  # in those groups' moments: 32 MB
 BATCH_NUMBERS = 2**20  # in the groups that join the running summary at once
 REDUCTION_WORK = 1e8  # per round of reassignment, shared among the starts

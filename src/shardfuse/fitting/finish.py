@@ -50,6 +50,7 @@ def finish(fit: Fit) -> Fitted:
     record = Record(
         method="fit",
         asked=options.asked,
+        bic=fit.start.bic,
         loglik=loglik,
         iterations=run.iterations,
         converged=run.converged,

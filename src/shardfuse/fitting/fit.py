@@ -54,7 +54,7 @@ class Fit:
     options: FitOptions
     run: Run
     schedule: Schedule  # by which EM ran
-    fine: Mixture | None  # where the finer summary starts
+    start: Start
 
 
 def check_size(components: Size, family: Product | None = None) -> None:
@@ -106,7 +106,7 @@ def fit_dataset(data: Dataset, options: FitOptions) -> Fit:
     run, schedule = _run_em(data, start.mixture, options)
     if init is None and options.max_iter is None:
         run = checked(data, run if size == "auto" else _refilled(data, run, size, options))
-    return Fit(data, options, run, schedule, start.fine)
+    return Fit(data, options, run, schedule, start)
 
 
 def _run_em(data: Dataset, start: Mixture | None, options: FitOptions) -> tuple[Run, Schedule]:

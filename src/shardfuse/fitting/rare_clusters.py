@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardfuse.engine.dataset import Dataset
-from shardfuse.engine.e_step import assign, e_step, map_posteriors, rough_densities, summarise
+from shardfuse.engine.e_step import assign, map_posteriors, rough_densities
 from shardfuse.engine.em import Run
 from shardfuse.fitting.search import ROUGH_TOL, Search
 from shardfuse.fitting.subsample import subsample
-from shardfuse.mixture.estimation import min_samples, smooth_if_undersampled
+from shardfuse.mixture.estimation import min_samples
 from shardfuse.mixture.mixture import Mixture
-from shardfuse.mixture.reduction import agglomerate, merge_small
 from shardfuse.statistics.groups import renumber
-from shardfuse.statistics.statistics import stack
 from shardfuse.table import Array, Table
 
 SURPRISE = 10  # nats below the first percentile, from which a row counts as unexplained
@@ -32,16 +30,10 @@ class RareClusters:
         usual = renumber(assign(self.search.data, mixture)[: -len(self.groups)])
         return self.search.from_partition(np.concatenate([usual, usual.max() + 1 + self.groups]), 4)
 
-    def merged_into(self, mixture: Mixture) -> Mixture:
-        """Return a mixture of the same size that has room for the unexplained rows."""
-        data, family, count = self.search.data, self.search.data.family, len(self.groups)
-        usual, rare = (
-            data.with_table(data.table.take(rows)) for rows in (slice(-count), slice(-count, None))
-        )
-        # One step without them, as a rare row that was in the sample has widened a component.
-        narrowed, _ = merge_small(family, e_step(usual, mixture, True, False).statistics, 1)
-        both = smooth_if_undersampled(family, stack([narrowed, summarise(rare, self.groups)]))
-        return Mixture.estimate(family, both.merge(agglomerate(family, both, mixture.components)))
+
+def unexplained_below(densities: Array) -> float:
+    """Return the log-density below which a row is unexplained, from those of ordinary rows."""
+    return float(np.sort(densities)[len(densities) // 100] - SURPRISE)
 
 
 def find_rare_clusters(data: Dataset, search: Search, mixture: Mixture) -> RareClusters | None:
@@ -49,10 +41,8 @@ def find_rare_clusters(data: Dataset, search: Search, mixture: Mixture) -> RareC
     sample = search.data
     if sample is data:
         return None
-    fresh = rough_densities(
-        subsample(data, 2000, search.rng), mixture
-    )  # fitted rows score too well
-    bar = np.sort(fresh)[len(fresh) // 100] - SURPRISE
+    fresh = subsample(data, 2000, search.rng)  # fitted rows score too well
+    bar = unexplained_below(rough_densities(fresh, mixture))
 
     def unexplained(densities: Array, _: Array, span: slice) -> tuple[Array, float]:
         shortfall = data.weighted_sum(np.clip(bar - densities, 0, 1e30), span)

@@ -8,6 +8,7 @@ import numpy as np
 from shardfuse.engine.dataset import Dataset
 from shardfuse.engine.e_step import assign, e_step, summarise
 from shardfuse.engine.em import Run, Schedule, em
+from shardfuse.families.kernel import select_components
 from shardfuse.families.product import Product
 from shardfuse.fitting.held_out import LeaveOneOutStep
 from shardfuse.fitting.kmeans import coordinates, kmeans
@@ -72,8 +73,7 @@ class Search:
         if data.has_missing.any():
             # EM forgets a crude imputation very slowly, so begin with one Gaussian's regressions.
             copies = m_step_with_prior(family, self.one_component[np.zeros(n_groups, dtype=int)])
-            start = e_step(data, copies, single=True, groups=groups).statistics
-            return self.improve(smooth(family, start)[0], max_iter)
+            return self._from_filled(groups, copies, max_iter)
         if not self.holds_out(n_groups):
             return self.improve(summarise(data, groups, single=True), max_iter)
         step = LeaveOneOutStep(data)
@@ -87,9 +87,10 @@ class Search:
         points = coordinates(self.data.family, table.rows(rows))
         return kmeans(points, n_groups, self.rng, table.row_weights(rows))
 
-    def split(self, mixture: Mixture, extra: int) -> Array:
-        """Partition the rows by component, and cut `extra` more groups from the heavier ones."""
-        groups, count = assign(self.data, mixture), 0
+    def split(self, mixture: Mixture, extra: int, max_iter: int) -> Run:
+        """Cut `extra` more components from the heavier ones by k-means, and run EM."""
+        parents = assign(self.data, mixture)
+        groups, count = parents.copy(), 0
         parts = members(groups)
         weight = np.bincount(groups, self.data.table.weights)
         odds = np.sqrt(weight[weight > 0]) * [len(rows) >= 2 * self.min_rows for rows in parts]
@@ -100,7 +101,17 @@ class Search:
         for rows, more in zip(parts, cuts.astype(int), strict=True):
             groups[rows] = count + (self.cluster(more + 1, rows) if more else 0)
             count = groups[rows].max() + 1
-        return groups
+        if not self.data.has_missing.any():
+            return self.from_partition(groups, max_iter)
+        parents = parents[np.unique(groups, return_index=True)[1]]
+        copies = select_components(mixture.parameters, parents)
+        filler = Mixture(mixture.family, mixture.weights[parents], copies)
+        return self._from_filled(groups, filler, max_iter)
+
+    def _from_filled(self, groups: Array, filler: Mixture, max_iter: int) -> Run:
+        """Run EM from a partition. Each group's component of `filler` imputes its values."""
+        start = e_step(self.data, filler, single=True, groups=groups).statistics
+        return self.improve(smooth(self.data.family, start)[0], max_iter)
 
     def merge(self, run: Run, n_components: int, max_iter: int = 40, tol: float = ROUGH_TOL) -> Run:
         """Merge a run's components down to `n_components`, and go on with EM."""
@@ -111,7 +122,7 @@ class Search:
         """Replace components that became too small, by splitting others if their rows allow it."""
         extra, failures = n_components - run.mixture.components, 0
         while extra > 0 and failures < 2:
-            grown = self.from_partition(self.split(run.mixture, extra), 2 * START_ITER)
+            grown = self.split(run.mixture, extra, 2 * START_ITER)
             if grown.mixture.components > run.mixture.components:
                 run, extra = grown, min(extra, n_components - grown.mixture.components)
             else:  # so many cuts may leave every part too small

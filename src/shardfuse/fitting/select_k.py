@@ -8,12 +8,13 @@ from shardfuse.engine.dataset import Dataset
 from shardfuse.engine.em import Run
 from shardfuse.families.base import VALUES
 from shardfuse.fitting.budgets import COSTLY_PASS, work
-from shardfuse.fitting.search import Search
+from shardfuse.fitting.search import START_ITER, Search
 from shardfuse.statistics.groups import ratio
 
-MAX_AUTO_COMPONENTS = 64
+MAX_AUTO_COMPONENTS = 512
 KEPT_SHARE = 0.55  # a start was large enough if at most this share of its components is kept
 FLAT_SIZE = 16  # from which a few components more or less may hardly matter
+AIC = 1.0  # nats for each parameter
 SAMPLING_PENALTY = 1.5  # per parameter and sampled row; noise alone gains about 0.5
 
 
@@ -22,12 +23,15 @@ def _bic_penalty(n_samples: float) -> float:
     return float(np.log(max(n_samples, 8)) / (2 * n_samples))
 
 
-def penalised_loglik(data: Dataset, run: Run, n_samples: float) -> float:
-    """Return -BIC / (2 n), less what the run gained by chance if it saw only a sample."""
+def penalised_loglik(data: Dataset, run: Run, n_samples: float, penalty: float) -> float:
+    """Return the nats per row less `penalty` for each parameter: -BIC / (2 n), with BIC's.
+
+    What the run gained by chance, if it saw only a sample of the `n_samples`, is taken off too.
+    """
     statistics = run.statistics
     share = statistics.weight / statistics.weight.sum()
     chance = np.maximum(ratio(share, statistics.effective_n) - 1 / n_samples, 0).mean()
-    penalty = _bic_penalty(n_samples) + SAMPLING_PENALTY * chance
+    penalty += SAMPLING_PENALTY * chance
     loglik = run.loglik - (_gain_from_binning(run) if data.weights_are_counts else 0)
     return float(loglik - run.mixture.family.free_parameters(len(share)) * penalty)
 
@@ -51,18 +55,43 @@ def _gain_from_binning(run: Run) -> float:
 
 
 class Descent:
-    """Merges components for as long as BIC improves, in strides that shrink near the best size."""
+    """Merges components while BIC, or AIC, improves, in strides that shrink near the best size."""
 
-    def __init__(self, search: Search, run: Run, n_samples: float) -> None:
+    def __init__(self, search: Search, run: Run, n_samples: float, aic: bool = False) -> None:
         self.search, self.n_samples = search, n_samples
+        self.penalty = AIC / n_samples if aic else _bic_penalty(n_samples)
         # Progress has to be followed until it is small beside one component's penalty.
         self.tol = search.data.family.component_parameters / len(search.data) / 20
         max_iter = 4 if self._is_costly(run.mixture.components) else 10
         self.best = self.above = search.improve(run.statistics, max_iter, self.tol)
+        self._scores: dict[int, float] = {}  # the best of each size
+        self._shortfall(self.best)
 
     @property
     def size(self) -> int:
         return self.best.mixture.components
+
+    @property
+    def tried(self) -> dict[str, float]:
+        """The criterion at each size that was tried, less the lowest."""
+        best = max(self._scores.values())
+        return {
+            str(size): round(2 * self.n_samples * (best - score), 1)
+            for size, score in sorted(self._scores.items())
+        }
+
+    def is_coarse(self, least: float, margin: float = 0) -> bool:
+        """Say whether a clearly larger size gained over `least` nats for each further parameter.
+
+        It must have gained `margin` nats per row on top of that.
+        """
+        relief = self.penalty - least / self.n_samples
+        relief *= self.search.data.family.component_parameters
+        return any(
+            score + relief * (size - self.size) > self._scores[self.size] + margin
+            for size, score in self._scores.items()
+            if size >= 1.5 * self.size
+        )
 
     def attempt(self, size: int, start: Run | None = None) -> Run:
         """Merge the best run, or `start`, down to `size`, and keep the result if it is better."""
@@ -98,13 +127,16 @@ class Descent:
 
     def _shortfall(self, run: Run) -> float:
         best, other = (
-            penalised_loglik(self.search.data, r, self.n_samples) for r in (self.best, run)
+            penalised_loglik(self.search.data, r, self.n_samples, self.penalty)
+            for r in (self.best, run)
         )
+        size = run.mixture.components
+        self._scores[size] = max(other, self._scores.get(size, other))
         return best - other
 
     def _is_flat(self, below: Run) -> bool:
         """Say whether BIC changes so little on both sides that a finer search would rank noise."""
-        each = self.search.data.family.component_parameters * _bic_penalty(self.n_samples)
+        each = self.search.data.family.component_parameters * self.penalty
         near = self.size >= FLAT_SIZE and 6 * (self.size - below.mixture.components) <= self.size
         return near and all(
             self._shortfall(run) < abs(run.mixture.components - self.size) * each / 2
@@ -114,8 +146,8 @@ class Descent:
 
 def select_k(
     overfit: Callable[[int], tuple[Search, Run]], first: int, largest: int, n_samples: float
-) -> tuple[Search, Run]:
-    """Return the run with the best BIC. `overfit` gives a run of about the size that it is asked.
+) -> Descent:
+    """Find the run with the best BIC. `overfit` gives a run of about the size that it is asked.
 
     That size doubles from `first` until BIC prefers clearly fewer components.
     """
@@ -125,7 +157,37 @@ def select_k(
         descent = Descent(search, run, n_samples)
         descent.attempt(int(KEPT_SHARE * size))
         if size >= largest or descent.size <= KEPT_SHARE * size:
-            best = descent.finish()
+            descent.finish()
             if size >= largest or descent.size <= KEPT_SHARE * size:
-                return search, best
+                return descent
         size = min(2 * size, largest)
+
+
+def grow(
+    search_for: Callable[[int, bool], Search], run: Run, largest: int, n_samples: float
+) -> Descent | None:
+    """Double the components by splitting until BIC objects, and descend from there.
+
+    Returns None if the first doubling gains no more than chance. `search_for(size, is_first)`
+    gives enough rows to judge that size.
+    """
+    search = None
+    while (size := run.mixture.components) < largest:
+        wanted = min(2 * size, largest)
+        before, search = search, search_for(wanted, search is None)
+        if before is None or search.data is not before.data:
+            run = search.improve(run.statistics, 2)
+        trial = search.split(run.mixture, wanted - size, START_ITER)
+        added = search.data.family.component_parameters * (trial.mixture.components - size)
+        gain = (trial.loglik - run.loglik) / added if added > 0 else 0
+        if gain > SAMPLING_PENALTY / search.data.n_samples:
+            run = trial
+        elif before is None:
+            return None
+        if run is not trial or gain < _bic_penalty(n_samples):
+            break
+    if search is None:
+        return None
+    descent = Descent(search, run, n_samples)
+    descent.finish()
+    return descent

@@ -5,21 +5,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardfuse.engine.dataset import Dataset
-from shardfuse.engine.e_step import e_step, normalise
-from shardfuse.engine.em import Run, Schedule, em
+from shardfuse.engine.e_step import e_step, map_posteriors, normalise
+from shardfuse.engine.em import Run
+from shardfuse.families.kernel import select_components
 from shardfuse.families.product import Product
 from shardfuse.fitting import budgets
-from shardfuse.fitting.search import is_undersampled, m_step_with_prior
+from shardfuse.fitting.fit import Fit
+from shardfuse.fitting.partition import Partition
+from shardfuse.fitting.rare_clusters import unexplained_below
+from shardfuse.fitting.select_k import SAMPLING_PENALTY
+from shardfuse.fitting.subsample import subsample
 from shardfuse.mixture.mixture import Mixture
-from shardfuse.statistics.groups import members
+from shardfuse.statistics.low_rank import Factors
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array
 
-FILE_FACTOR = 4  # a file holds at most this many times the numbers of the plain model
-SHARD_SHARE = 0.25  # and the summary less than this share of the shard's numbers
-BOOKKEEPING = 10  # numbers in a file that belong to no component
-TOL = 2e-3  # nats per row per iteration
-MIN_RESPONSIBILITY = 1e-26  # a product of two could be a denormal number, which is slow
+MIN_GROUP = 20  # rows, whatever the threshold of disclosure
+SHARD_SHARE = 0.5  # a file holds fewer numbers than this share of the shard's cells
+OTHER_NUMBERS, OTHER_NUMBERS_PER_COLUMN = 150, 32  # in a file, beside components and groups
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class NestedGroups:
     groups: Statistics
     parents: Array  # (n_groups,): each group's component
     assigned: Array  # (n_rows,): each row's likeliest group
+    rank: int | None = None  # of the covariances that a file has room for; None if full
 
     def __len__(self) -> int:
         return len(self.parents)
@@ -42,97 +46,94 @@ class NestedGroups:
         if len(first) == len(self):
             return self
         assigned = numbers.astype(self.assigned.dtype)[self.assigned]
-        return NestedGroups(self.groups.merge(numbers), self.parents[first], assigned)
+        return NestedGroups(self.groups.merge(numbers), self.parents[first], assigned, self.rank)
 
 
-def finer_summary(
-    data: Dataset, fine: Mixture, run: Run, merged_into: Array, min_rows: int, single: bool
-) -> NestedGroups | None:
-    """Divide `run`'s components among those of `fine`, if that describes the rows better.
+def finer_summary(fit: Fit, run: Run, merged_into: Array) -> NestedGroups | None:
+    """Divide `run`'s components into groups, if that may describe the rows better.
 
     `merged_into` says which of them each component of `run.source` has become part of.
-    Draws from a group that still mixes unlike rows mislead `combine`, so EM improves `fine` first
-    while that is cheap. Undersampled groups get no such steps, which would only overfit them.
     """
-    size, work = run.mixture.components, budgets.work(data, fine.components)
-    if not size < fine.components <= summary_size_for(data, size):
+    data, source = fit.data, run.source or run.mixture
+    options = fit.options
+    if options.asked == 1 or options.init is not None or source.components != len(merged_into):
+        return None  # only the E-step of `source` gives groups that add up to the components
+    n_groups, rank = shard_summary_size(data, run.mixture.components, options.min_rows)
+    if n_groups < 1.3 * run.mixture.components:  # too few to help
         return None
-    # Only that E-step's responsibilities give groups that add up to the components.
-    if run.source is None or run.source.components != len(merged_into):
+    count = max(budgets.MIN_SAMPLE_ROWS, 2 * MIN_GROUP * n_groups)
+    sample = subsample(data, count, np.random.default_rng(options.seed))
+    posteriors = map_posteriors(sample, source, lambda *parts: parts[:2], single=True)
+    densities, resp = map(np.hstack, zip(*posteriors, strict=True))
+    # A sample misses rare clusters, so rows that the model does not explain get cells of their own.
+    bar = unexplained_below(densities) if fit.start.has_rare_rows else None
+    partition = Partition(sample, resp, max(n_groups - (bar is not None) * len(resp), 1))
+    # Cells of a cluster that really is Gaussian would only add the artefacts of their edges.
+    chance = SAMPLING_PENALTY * data.family.component_parameters / sample.n_samples
+    if not (fit.start.is_coarse or partition.heap_gain() > chance):
         return None
-    most = 1 if is_undersampled(data, fine.components) else budgets.MAX_SUMMARY_ITER
-    if n_steps := budgets.affordable(budgets.SUMMARY_WORK, work, 1, most) - 1:
-        fine = em(data, fine, Schedule(n_steps, TOL, min_rows, m_step=m_step_with_prior)).mixture
-    nested, gain = _nested_e_step(data, run.source, fine, single)
-    return replace(nested, parents=merged_into[nested.parents]) if gain > 0 else None
+    partition.grow()
+    if len(partition.parents) == source.components and bar is None:
+        return None
+    single = fit.schedule.single and not fit.schedule.exact_finish  # as in EM's last step
+    nested = _nested_e_step(data, source, partition, bar, single)
+    return replace(nested, parents=merged_into[nested.parents], rank=rank)
 
 
 def _nested_e_step(
-    data: Dataset, coarse: Mixture, fine: Mixture, single: bool
-) -> tuple[NestedGroups, float]:
-    """Take the E-step of a hierarchical mixture, in which each `fine` component has one parent.
+    data: Dataset, mixture: Mixture, partition: Partition, bar: float | None, single: bool
+) -> NestedGroups:
+    """Take an E-step in which a row's share of each component goes to its cell in that one.
 
-    A row's responsibility for a group is that for its parent times that among the parent's
-    groups. Also returns the gain over `coarse`, in nats per row.
+    Each cell gets a copy of its component, so that missing values are imputed alike in both.
+    Each component has one more cell for the rows whose log-density is below `bar`.
     """
-    family, size = data.family, coarse.components
-    expected = family.expect(fine.parameters, fine.weights)
-    parents = (family.expected_loglik(coarse.parameters, expected) + np.log(coarse.weights)).argmax(
-        1
-    )
-    childless = np.setdiff1d(np.arange(size), parents)
-    parents = np.concatenate([parents, childless])
-    sources = np.concatenate([size + np.arange(fine.components), childless])
-    order = np.argsort(parents, kind="stable")
-    parents, sources = parents[order], sources[order]
-    bounds = [slice(some[0], some[-1] + 1) for some in members(parents)]
-    # Missing values must be filled in alike for a component and its groups, or the two would
-    # differ by just the incomplete rows. So copies of the parents then gather the groups' sums.
-    fillers = parents if data.has_missing.any() else parents[:0]
-    chosen = np.concatenate([np.arange(size), sources, fillers])
-    weights = np.concatenate([coarse.weights, fine.weights])[chosen]
-    parameters = {
-        name: np.concatenate([values, fine.parameters[name]])[chosen]
-        for name, values in coarse.parameters.items()
-    }
-    assigned, gains = np.empty(len(data), np.int16), np.empty(len(data), np.float32)
+    spare = np.arange(0 if bar is None else mixture.components)
+    parents = np.concatenate([partition.parents, spare])
+    firsts, assigned = np.unique(parents, return_index=True)[1], np.empty(len(data), np.int16)
 
     def share_out(joint: Array, span: slice) -> Array:
-        outer, inner = joint[:size], joint[size : size + len(parents)]
-        totals = np.array([normalise(inner[siblings]) for siblings in bounds])
-        densities = normalise(outer)
-        gains[span] = normalise(np.delete(totals, childless, axis=0)) - densities
-        inner *= outer[parents]
-        np.maximum(inner, MIN_RESPONSIBILITY, out=joint[-len(parents) :])
-        assigned[span] = inner.argmax(0)
+        resp, cells = joint[firsts], partition.cells(data.table.rows(span))
+        densities = normalise(resp)
+        if bar is not None:
+            cells[:, densities < bar] = len(partition.parents) + spare[:, None]
+        joint[...] = 0
+        np.put_along_axis(joint, cells, resp, axis=0)
+        assigned[span] = np.take_along_axis(cells, resp.argmax(0)[None], axis=0)
         return densities
 
-    together = replace(coarse, weights=weights, parameters=parameters)
-    statistics = e_step(data, together, single, cache=False, share_out=share_out).statistics
-    nested = NestedGroups(statistics[-len(parents) :], parents, assigned)
-    return nested, data.weighted_sum(gains, slice(None)) / data.weight
+    parameters = select_components(mixture.parameters, parents)
+    copies = Mixture(mixture.family, mixture.weights[parents], parameters)
+    groups = e_step(data, copies, single, cache=False, share_out=share_out).statistics
+    return NestedGroups(groups, parents, assigned)
 
 
-def summary_size(
-    family: Product, n_components: int, n_rows: float, has_missing: bool, weighted: bool
+def shard_summary_size(data: Dataset, n_components: int, min_rows: int) -> tuple[int, int | None]:
+    """Return how many groups a shard's summary may have, and the rank of their covariances."""
+    per_group, least = budgets.work(data, 1), max(min_rows, MIN_GROUP) + 0.5
+    affordable = budgets.affordable(budgets.SUMMARY_WORK, per_group, 0, budgets.MAX_GROUPS)
+    wanted = max(affordable, min(4 * n_components, n_components + budgets.MAX_GROUPS))
+    wanted = min(wanted, int(data.n_samples // least))
+    shard = data.family, n_components, len(data), data.has_effective_n, data.has_missing.any()
+    rank = max(2, int(np.sqrt(len(data.family.columns))))
+    full, low = (min(groups_within(*shard, own), wanted) for own in (None, rank))
+    return (low, rank) if low > 1.5 * full else (full, None)
+
+
+def groups_within(
+    family: Product,
+    n_components: int,
+    n_rows: float,
+    weighted: bool,
+    has_missing: bool | np.bool,
+    rank: int | None = None,
 ) -> int:
-    """Return how many groups the summary may have, or 0 if that is too few to help."""
-    moments = sum(
-        kind.n_stored(features) for kind, features in (f.statistic for f in family.factors)
-    )
-    each = 1 + weighted + has_missing * len(family.columns) + moments
-    room = ((FILE_FACTOR - 1) * family.stored_numbers - each) * n_components
-    room -= BOOKKEEPING + len(family.columns)
-    size = int(min(room, SHARD_SHARE * n_rows * len(family.columns) - 1) // each)
-    size = min(size, oversize(n_components, 4))
-    return size if size >= 1.3 * n_components else 0
-
-
-def summary_size_for(data: Dataset, n_components: int) -> int:
-    has_missing = bool(data.has_missing.any())
-    return summary_size(data.family, n_components, len(data), has_missing, data.has_effective_n)
-
-
-def oversize(n_components: int, factor: int) -> int:
-    """Return `factor` times as many components, or fewer if the mixture is large already."""
-    return min(factor * n_components, n_components + max(30, n_components // 4))
+    """Return how many groups keep a model's file under `SHARD_SHARE` of its rows' cells."""
+    n_columns, kinds = len(family.columns), [factor.statistic for factor in family.factors]
+    counts = 1 + weighted + int(has_missing) * n_columns
+    component = counts + sum(kind.n_stored(size) for kind, size in kinds)
+    group = component
+    if rank is not None:
+        group += 1 + sum(Factors.n_stored(d, rank) - k.n_stored(d) for k, d in kinds if k.joint)
+    room = SHARD_SHARE * n_rows * n_columns - OTHER_NUMBERS - OTHER_NUMBERS_PER_COLUMN * n_columns
+    return int((room - (1 + family.stored_numbers + component) * n_components) // group)

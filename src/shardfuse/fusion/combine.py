@@ -83,6 +83,7 @@ def combine_inputs(inputs: Sequence[Input], options: CombineOptions) -> tuple[Fi
         method=options.method,
         asked=size,
         bic=outcome.bic,
+        aic=outcome.aic,
         updated=options.update,
         start=outcome.start,
         slots=outcome.slots,

@@ -11,14 +11,20 @@ from shardfuse.families.draws import matched_draws, min_draws
 from shardfuse.families.product import with_counts
 from shardfuse.fitting.budgets import SEARCH_DRAWS
 from shardfuse.fitting.search import Search
-from shardfuse.fitting.select_k import select_k
+from shardfuse.fitting.select_k import SAMPLING_PENALTY, Descent, select_k
+from shardfuse.fitting.summary import MIN_GROUP
 from shardfuse.fusion.sources import impute
-from shardfuse.fusion.task import Task
+from shardfuse.fusion.task import Outcome, Task
 from shardfuse.mixture.estimation import min_samples
+from shardfuse.mixture.reduction import cross_loglik
 from shardfuse.progress import report, watching
 from shardfuse.statistics.groups import members, ratio
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array, Table
+
+SOURCES_EACH = 4  # for each component, at the least; with fewer, it only repeats their noise
+EDGE_GAIN = 0.01  # nats per row that components can gain from the edges of a summary's cells
+DRAWS_EACH = 200  # for each component of a size that is tried
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,10 @@ class Draws:
 
     @classmethod
     def of(cls, task: Task, groups: Array, count: int, rng: np.random.Generator) -> "Draws":
-        """Draw about `count` complete rows. Sources of one group impute each other's columns."""
+        """Draw about `count` rows, in which a column that their source never saw is missing.
+
+        Sources of one group impute each other's partly observed columns.
+        """
         family, sources = task.family, impute(task.family, task.sources, groups)
         # The square root gives rare sources more than their share, at little cost to the rest.
         share, least = np.sqrt(sources.weight), min_draws(family)
@@ -39,9 +48,12 @@ class Draws:
         batches = members(counts)
         drawn = [matched_draws(family, sources[some], counts[some[0]], rng) for some in batches]
         rows, weights = map(np.concatenate, zip(*drawn, strict=True))
-        table = Table("draws", family.columns, rows, weights=weights / weights.mean())
         order = np.concatenate(batches)
-        data = Dataset(table, family, np.zeros(len(family.columns), dtype=bool))
+        unknown = (observed := family.observed(sources)) == 0
+        unknown &= observed.any(0)
+        rows[np.repeat(unknown[order], counts[order], axis=0)] = np.nan
+        table = Table("draws", family.columns, rows, weights=weights / weights.mean())
+        data = Dataset(table, family, unknown.any(0))
         return cls(sources, data, np.repeat(order, counts[order]))
 
     def search(self, rng: np.random.Generator) -> Search:
@@ -69,15 +81,43 @@ class Draws:
         return with_counts(family, statistics, effective_n, counts[:, 2:])
 
 
-def choose_components(task: Task, rng: np.random.Generator) -> Statistics:
-    """Return the components of the size that BIC prefers, at the pooled number of rows."""
-    first = min(max(8, 2 * task.median_size()), task.largest_auto)
-    groups = task.reducer.greedy(first).groups
-    search = Draws.of(task, groups, max(SEARCH_DRAWS, 400 * first), rng).search(rng)
+def choose_components(task: Task, rng: np.random.Generator) -> Outcome:
+    """Return the components of the best size, and the criteria of the sizes that were tried.
+
+    BIC finds the number of clear clusters. If larger sizes go on gaining well above chance, no
+    size is the true one, and AIC then picks one that predicts better.
+    """
+    first, n_samples = (
+        min(max(8, 2 * task.median_size()), task.largest_auto),
+        task.sources.n_samples,
+    )
 
     def overfit(size: int) -> tuple[Search, Run]:
-        return search, search.improve(task.reducer.greedy(size).merged, 4)
+        start = task.reducer.greedy(size)
+        count = max(SEARCH_DRAWS, DRAWS_EACH * size)
+        search = Draws.of(task, start.groups, count, rng).search(rng)
+        return search, search.improve(start.merged, 2)
 
     report("Choosing the size", 0)
     with watching(None):
-        return select_k(overfit, first, task.largest_auto, task.sources.n_samples)[1].statistics
+        top = min(len(task.sources) // SOURCES_EACH, task.largest_auto)
+        task.reducer.greedy(max(top, first))  # on the way to every smaller size
+        by_bic = select_k(overfit, first, task.largest_auto, n_samples)
+        if top <= by_bic.size or not by_bic.is_coarse(SAMPLING_PENALTY, EDGE_GAIN):
+            return Outcome(_without_single_groups(task, by_bic.best.statistics), bic=by_bic.tried)
+        by_aic = Descent(*overfit(top), n_samples, aic=True)
+        return Outcome(by_aic.finish().statistics, bic=by_bic.tried, aic=by_aic.tried)
+
+
+def _without_single_groups(task: Task, found: Statistics) -> Statistics:
+    """Merge away components that are one group of a summary, and no input's own component.
+
+    Such a group stands out only because it holds an outlying row.
+    """
+    family, own = task.family, task.components
+    lone = found.weight / found.weight.sum() * task.sources.n_samples < 2 * MIN_GROUP
+    lone[cross_loglik(family, impute(family, own), found).argmax(1)] = False
+    groups = np.arange(len(found))
+    if lone.any():
+        groups[lone] = groups[~lone][cross_loglik(family, found[lone], found[~lone]).argmax(1)]
+    return found.merge(groups)

@@ -58,7 +58,9 @@ def gather(family: Product, parts: Iterable[Statistics], limit: int) -> Statisti
     summary: Statistics | None = None
     for batch in _batches(parts, max(4 * limit, budgets.BATCH_NUMBERS // family.stored_numbers)):
         if summary is None:
-            summary, batch = _reduced(family, batch[: 2 * limit], limit), batch[2 * limit :]
+            # From all over the batch, since neighbouring shards are often alike.
+            first = np.diff(np.arange(len(batch) + 1) * 2 * limit // len(batch)) > 0
+            summary, batch = _reduced(family, batch[first], limit), batch[~first]
         if len(batch):
             summary = _absorb(family, summary, batch, limit)
     assert summary is not None

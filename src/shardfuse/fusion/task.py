@@ -9,7 +9,7 @@ import numpy as np
 from shardfuse.families.product import Product
 from shardfuse.fitting import budgets
 from shardfuse.fitting.select_k import MAX_AUTO_COMPONENTS
-from shardfuse.fitting.summary import summary_size
+from shardfuse.fitting.summary import groups_within
 from shardfuse.fusion.reducer import Reducer
 from shardfuse.fusion.sources import gather, pool
 from shardfuse.mixture.estimation import with_unknown_erased
@@ -60,15 +60,19 @@ class Task:
 
     def summary_size(self, n_components: int) -> int:
         """Return how many groups the result's finer summary may have."""
-        sources = self.sources
-        return summary_size(
-            self.family, n_components, sources.n_samples, sources.has_missing, sources.is_weighted
+        family, sources = self.family, self.sources
+        extras = sources.is_weighted, sources.has_missing
+        room = groups_within(family, n_components, sources.n_samples, *extras)
+        affordable = budgets.affordable(
+            budgets.KEPT_NUMBERS, family.stored_numbers, 0, budgets.MAX_KEPT_GROUPS
         )
+        size = min(room, max(affordable, 4 * n_components), len(sources))
+        return size if size > n_components else 0
 
     def summary(self, n_components: int) -> Statistics | None:
         """Return a finer summary, with which the result can be combined again at little loss."""
         size = 0 if n_components == self.size == 1 else self.summary_size(n_components)
-        if not size or len(self.sources) <= n_components:
+        if not size:
             return None
         groups = self.reducer.greedy(size).groups
         return with_unknown_erased(self.family, pool(self.family, self.sources, groups))
@@ -100,3 +104,4 @@ class Outcome:
     start: str | None = None  # as in `Record`, for a result that is still one EM step
     slots: tuple[int, ...] | None = None
     bic: dict[str, float] | None = None
+    aic: dict[str, float] | None = None

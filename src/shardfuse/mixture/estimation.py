@@ -108,10 +108,15 @@ def with_unknown_erased(family: Product, statistics: Statistics) -> Statistics:
     return erase_cells(family, statistics, unknown)
 
 
+def without_floors(family: Product, statistics: Statistics) -> Statistics:
+    """Remove the variance that came of imputing from a component at its floor."""
+    blocks = (without_floor(m, resolution) for _, m, resolution in family.blocks(statistics))
+    return statistics.with_blocks(blocks)
+
+
 def storable(family: Product, statistics: Statistics) -> Statistics:
     """Take from an E-step's statistics all that came of the model, and not of the rows."""
-    blocks = (without_floor(m, resolution) for _, m, resolution in family.blocks(statistics))
-    return with_unknown_erased(family, statistics.with_blocks(blocks))
+    return with_unknown_erased(family, without_floors(family, statistics))
 
 
 def estimate(family: Product, statistics: Statistics) -> Mixture:

@@ -181,14 +181,11 @@ def _further_steps(fit: Fit, run: Run, cells: CellSuppression) -> Run:
 def _with_detail(model: Fitted, fit: Fit, released: _Released) -> Fitted:
     """Add the finer summary, if there is one to add."""
     data, min_rows, cells = fit.data, fit.options.min_rows, released.settled.cells
-    if not fit.options.detail or fit.fine is None or model.components == 1:
+    if not fit.options.detail:
         return model
-    single = fit.schedule.single and not fit.schedule.exact_finish  # as in EM's last step
     run, whole = replace(released.settled.run, statistics=released.statistics), released.truncated
     merged_into = released.settled.grouping.merged_into
-    nested = (
-        None if whole.all() else finer_summary(data, fit.fine, run, merged_into, min_rows, single)
-    )
+    nested = None if whole.all() else finer_summary(fit, run, merged_into)
     if nested is None:
         return model
     hidden = released.decorrelated | cells.erased | cells.pooled

@@ -7,15 +7,14 @@ subtraction. Each rule here therefore acts on all the groups of a component toge
 import numpy as np
 
 from shardfuse.engine.dataset import Dataset
-from shardfuse.families.product import Product
-from shardfuse.fitting.summary import NestedGroups
+from shardfuse.families.product import Product, with_counts
+from shardfuse.fitting.summary import MIN_GROUP, NestedGroups
 from shardfuse.mixture.estimation import (
     erase_cells,
     smooth_if_undersampled,
-    storable,
-    with_unknown_erased,
+    without_floors,
 )
-from shardfuse.mixture.reduction import NO_ROWS, cross_loglik
+from shardfuse.mixture.reduction import cross_loglik
 from shardfuse.privacy.counting import group_sizes, one_shard, too_few
 from shardfuse.privacy.covariances import (
     decorrelate,
@@ -26,6 +25,8 @@ from shardfuse.privacy.covariances import (
 from shardfuse.privacy.small_groups import with_counts_gathered
 from shardfuse.statistics.groups import members
 from shardfuse.statistics.imputation import impute_moments
+from shardfuse.statistics.low_rank import LowRankGroups
+from shardfuse.statistics.missing import pooled
 from shardfuse.statistics.statistics import Statistics, stack
 from shardfuse.table import Array
 
@@ -50,18 +51,35 @@ def release_summary(
         one_shard(data), family, nested.groups, nested.groups_of, min_rows
     )
     # Where none of a group's own rows varies, its covariances come from faint shares of others.
-    groups = decorrelate(family, storable(family, nested.groups), dominated)
-    withheld = rare | (dominated & (n_beyond > 0)) | hidden[nested.parents]
+    groups = decorrelate(family, without_floors(family, nested.groups), dominated)
+    exposed = rare | (dominated & (n_beyond > 0))
+    varied = cell_sizes * (_variances(family, groups) > 0)
+    backing = np.where(
+        dominated, np.minimum(n_beyond, cell_sizes), np.where(rare, cell_sizes, varied)
+    )
     released = []
     for parent, some in enumerate(members(nested.parents)):
         component = components[parent : parent + 1]
         if len(some) == 1:
             released.append(component)
             continue
-        own = truncate(groups[some], sizes[some], min_rows, whole_is_known=True)
-        released.append(_from_component(family, own, component, withheld[some].any(0), min_rows))
+        own = groups[some]
+        if nested.rank is None:
+            own = truncate(own, sizes[some], min_rows, whole_is_known=True)
+        cells = _with_cover(exposed[some], backing[some], min_rows)
+        withheld = hidden[parent] | cells.any(0) & too_few((backing[some] * cells).sum(0), min_rows)
+        own = _pooled(family, own, cells & ~withheld, min_rows)
+        released.append(_from_component(family, own, component, withheld, min_rows))
     divided = np.bincount(nested.parents)[nested.parents] > 1
-    return with_unknown_erased(family, stack(released)), float(sizes[divided].min(initial=np.inf))
+    detail = stack(released)
+    if nested.rank is not None:
+        ranks = np.minimum(_safe_ranks(nested, sizes, components, min_rows), nested.rank)
+        # A file lists its components heaviest first.
+        parents, order = np.sort(nested.parents), np.argsort(-components.weight, kind="stable")
+        detail = LowRankGroups.approximating(
+            detail, np.argsort(order)[parents], components[order], ranks[parents]
+        )
+    return detail, float(sizes[divided].min(initial=np.inf))
 
 
 def _merge_small(
@@ -75,7 +93,7 @@ def _merge_small(
     while True:
         groups = nested.groups
         sizes, cell_sizes = group_sizes(one_shard(data), family, groups, nested.groups_of)
-        small = too_few(sizes, min_rows) | (sizes < NO_ROWS)
+        small = too_few(sizes, max(min_rows, MIN_GROUP))
         small |= _exposed(nested, sizes, min_rows)
         pairs = [
             (some[np.where(small[some], sizes[some], np.inf).argmin()], some)
@@ -98,6 +116,41 @@ def _exposed(nested: NestedGroups, sizes: Array, min_rows: int) -> Array:
     short = too_few(sizes, needed)
     freedom = np.bincount(nested.parents, short * (sizes - 1))
     return short & too_few(freedom[nested.parents] + 1, needed)
+
+
+def _safe_ranks(nested: NestedGroups, sizes: Array, components: Statistics, min_rows: int) -> Array:
+    """Return how many directions each component's groups may keep, by the rules of `truncate`."""
+    count, smallest = np.bincount(nested.parents), np.full(len(components), np.inf)
+    np.minimum.at(smallest, nested.parents, sizes)
+    spare = np.bincount(nested.parents, sizes - 1) - (rows_needed(components, min_rows) - 1)
+    return np.maximum(np.minimum(smallest - min_rows, spare / count), 0).astype(int)
+
+
+def _variances(family: Product, groups: Statistics) -> Array:
+    """Return (n_groups, n_columns) variances, or ones where a family keeps none."""
+    return family.by_column([getattr(m, "variance", 1 + 0 * m.observed) for m in groups.blocks])
+
+
+def _with_cover(exposed: Array, backing: Array, min_rows: int) -> Array:
+    """Add one more group to each column whose exposed cells rest on too few rows even together.
+
+    `backing` counts the rows that each cell's variation rests on.
+    """
+    short = exposed.any(0) & too_few((backing * exposed).sum(0), min_rows)
+    cover = np.where(exposed, -1, backing).argmax(0)
+    return exposed | (short & (np.arange(len(exposed))[:, None] == cover))
+
+
+def _pooled(family: Product, groups: Statistics, cells: Array, min_rows: int) -> Statistics:
+    """Pool each column's marked cells, so that only their sum is known."""
+    pairs = zip(groups.blocks, family.positions, strict=True)
+    result = groups.with_blocks(pooled(block, cells[:, at]) for block, at in pairs)
+    observed = family.observed(groups)
+    for column in np.flatnonzero(cells.any(0) & (observed < groups.weight[:, None]).any(0)):
+        some, only = groups[cells[:, column]], np.arange(cells.shape[1]) == column
+        gathered = with_counts_gathered(family, some, some, only, min_rows)
+        observed[cells[:, column], column] = family.observed(gathered)[:, column]
+    return with_counts(family, result, groups.effective_n, observed)
 
 
 def _from_component(

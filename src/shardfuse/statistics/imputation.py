@@ -70,6 +70,7 @@ def _impute_by_regression(moments: FullMoments, own: Array, n_samples: float) ->
     # One row of independent columns, the ridge prior of Schafer (1997). Without it, a column that
     # hardly varies where another is observed would predict that one with a boundless slope.
     ridge = marginal.variance[0] / max(n_samples, 1)
+    ridge += (1e-13 * marginal.mean[0]) ** 2  # or a constant's rounding errors would be a predictor
     totals = parts.merge(which)
     if patterns[0].any():  # no rows have every column, so EM starts from independent columns
         independent = np.diag(marginal.variance[0])[None]
@@ -77,35 +78,41 @@ def _impute_by_regression(moments: FullMoments, own: Array, n_samples: float) ->
     else:
         overall = totals[:1]
 
-    def completed(groups: list[FullMoments]) -> FullMoments:
+    def filled(groups: list[FullMoments]) -> FullMoments:
         penalty = ridge * (marginal.weight / overall.weight)
         pairs = zip(groups, patterns, strict=True)
         return stack_moments(
-            [_completed(some, missing, overall, penalty) for some, missing in pairs]
+            [
+                completed(some, missing, overall.mean, overall.covariance, penalty)
+                for some, missing in pairs
+            ]
         )
 
     by_pattern = [totals[index : index + 1] for index in range(len(patterns))]
     for _ in range(max(10, 400 // len(patterns))):
-        before, overall = overall, completed(by_pattern).total()
+        before, overall = overall, filled(by_pattern).total()
         change = np.abs(overall.covariance - before.covariance)
         if (change <= 1e-7 * outer(np.sqrt(np.abs(overall.variance)))).all():
             break
     groups = members(which)
-    imputed = completed([parts[some] for some in groups]).merge(owner[np.concatenate(groups)])
+    imputed = filled([parts[some] for some in groups]).merge(owner[np.concatenate(groups)])
     return replace(moments, mean=imputed.mean, covariance=imputed.covariance)
 
 
-def _completed(
-    moments: FullMoments, missing: Array, gaussian: FullMoments, ridge: Array
+def completed(
+    moments: FullMoments, missing: Array, mean: Array, covariance: Array, ridge: Array
 ) -> FullMoments:
-    """Replace the moments of the `missing` columns by their expectations under `gaussian`."""
+    """Replace the moments of the `missing` columns by their expectations under a Gaussian.
+
+    `mean` and `covariance` have a leading axis: one Gaussian for all components, or one for each.
+    """
     if not missing.any():
         return moments
-    centre, known = gaussian.mean[0], np.flatnonzero(~missing)
-    slopes, residual = conditional(gaussian.covariance[0], missing, ridge)
-    fill = np.eye(len(missing))[:, known]
-    fill[missing] = slopes
-    covariance = fill @ moments.covariance[:, known[:, None], known] @ fill.T
-    covariance[:, outer(missing)] += residual.ravel()
-    mean = np.where(missing, centre + (moments.mean - centre)[:, known] @ fill.T, moments.mean)
-    return replace(moments, mean=mean, covariance=covariance)
+    known = np.flatnonzero(~missing)
+    slopes, residual = conditional(covariance, missing, ridge)
+    fill = np.tile(np.eye(len(missing))[:, known], (len(mean), 1, 1))
+    fill[:, missing] = slopes
+    filled = fill @ moments.covariance[:, known[:, None], known] @ fill.mT
+    filled[:, outer(missing)] += residual.reshape(len(residual), -1)
+    shift = (fill @ (moments.mean - mean)[:, known, None])[:, :, 0]
+    return replace(moments, mean=np.where(missing, mean + shift, moments.mean), covariance=filled)

@@ -86,24 +86,24 @@ def _invert_lower(root: Array) -> Array:
 def square_root(covariance: Array) -> Array:
     """Return R with R R' = covariance, which may be singular."""
     unit = np.sqrt(np.maximum(diagonal(covariance), 0))
-    values, vectors = np.linalg.eigh(covariance / outer(np.where(unit > 0, unit, 1)))
+    values, vectors = np.linalg.eigh(correlations(covariance))
     return (unit[..., None] * vectors * np.sqrt(np.maximum(values, 0))[..., None, :]) @ vectors.mT
 
 
 def conditional(covariance: Array, unknown: Array, ridge: Array) -> tuple[Array, Array]:
-    """Regress the `unknown` columns of one Gaussian on the others.
+    """Regress the `unknown` columns of K Gaussians on the others.
 
     `unknown` is a boolean mask, and `ridge` is added to each predictor's variance. Returns the
-    slopes (n_unknown, n_known) and the covariance of the residuals.
+    slopes (K, n_unknown, n_known) and the covariances of the residuals.
     """
     known = ~unknown
-    predictors = covariance[np.ix_(known, known)] + np.diag(ridge[known])
+    predictors = covariance[:, known][:, :, known] + np.diag(ridge[known])
     scale = np.sqrt(np.maximum(diagonal(predictors), 0))
-    scale = np.where(scale > 0, scale, np.inf)  # a constant column predicts nothing
-    correlation = predictors / scale / scale[:, None]
+    scale = np.where(scale > 0, scale, np.inf)[:, None]  # a constant column predicts nothing
+    correlation = predictors / scale / scale.mT
     diagonal(correlation)[...] = 1 + RANK_FLOOR
-    cross = covariance[np.ix_(known, unknown)] / scale[:, None]
-    slopes = np.linalg.solve(correlation, cross).T / scale
-    to_residuals = np.eye(len(unknown))[unknown]
-    to_residuals[:, known] = -slopes
-    return slopes, to_residuals @ covariance @ to_residuals.T
+    cross = covariance[:, known][:, :, unknown] / scale.mT
+    slopes = np.linalg.solve(correlation, cross).mT / scale
+    to_residuals = np.tile(np.eye(len(unknown))[unknown], (len(covariance), 1, 1))
+    to_residuals[:, :, known] = -slopes
+    return slopes, to_residuals @ covariance @ to_residuals.mT

@@ -1,6 +1,7 @@
 """Adjustments to the moments of partly observed columns. `cells` is a (K, n_columns) mask."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -27,6 +28,18 @@ def erase(moments: Moments, cells: Array) -> Moments:
         return replace(moments, mean=mean)
     within = ratio((moments.observed * moments.variance).sum(0), moments.observed.sum(0))
     return _independent(moments, cells, mean, within)
+
+
+def pooled(moments: Moments, cells: Array) -> Moments:
+    """Give each column's marked cells their joint mean and variance, and no correlations."""
+    if not cells.any():
+        return moments
+    mass = moments.weight[:, None] if moments.joint else moments.observed
+    total = replace(moments.by_column(), observed=mass * cells).total()
+    if isinstance(moments, DiagonalMoments | FullMoments):
+        return _independent(moments, cells, total.mean, cast(DiagonalMoments, total).variance)
+    copies = moments.mean.shape[1] // cells.shape[1]
+    return replace(moments, mean=np.where(np.tile(cells, copies), total.mean, moments.mean))
 
 
 def widen_unknown(moments: Moments) -> Moments:

@@ -17,12 +17,9 @@ from shardfuse.families.capabilities import (
     weighted_average,
 )
 from shardfuse.families.gaussian.diagonal import MEANS, DiagonalGaussian, antithetic_noise
-from shardfuse.families.gaussian.kernels.missing import MissingKernel
-from shardfuse.families.gaussian.kernels.split import SplitKernel
-from shardfuse.families.gaussian.kernels.two_pass import TwoPassFullKernel
-from shardfuse.families.gaussian.kernels.whitening import WhiteningKernel
+from shardfuse.families.gaussian.kernels.patterns import IncompleteKernel, complete_kernel
 from shardfuse.families.gaussian.shrinkage import shrink_covariances, smooth_covariances
-from shardfuse.families.kernel import Kernel, KernelSpec, Parameters, Precision
+from shardfuse.families.kernel import Kernel, KernelSpec, Parameters
 from shardfuse.limits import MAX_FULL_COLUMNS
 from shardfuse.statistics.imputation import impute_moments
 from shardfuse.statistics.linalg import (
@@ -74,12 +71,7 @@ class CorrelatedGaussian(Family, MomentMatching, ProfileLikelihood, Shrinkable):
             raise ShardfuseError("every 'covariance' must be symmetric")
 
     def kernel(self, spec: KernelSpec) -> Kernel:
-        two_pass = spec.precision is Precision.TWO_PASS
-        complete = TwoPassFullKernel(len(self.columns)) if two_pass else WhiteningKernel(spec)
-        if not spec.has_missing:
-            return complete
-        incomplete, share = MissingKernel(spec), float(np.isnan(spec.sample).any(0).mean())
-        return incomplete if share > 0.6 else SplitKernel(complete, incomplete, share)
+        return IncompleteKernel(spec) if spec.has_missing else complete_kernel(spec)
 
     def estimate(self, moments: FullMoments, resolution: Array | None = None) -> Parameters:
         covariance = moments.covariance

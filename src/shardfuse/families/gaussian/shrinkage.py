@@ -86,6 +86,9 @@ def shrink_covariances(moments: FullMoments, effective_n: Array) -> FullMoments:
     for k in overfitted if inward.shape[1] > 1 else ():
         values, axes = np.linalg.eigh(inward.T @ covariance[k] @ inward)
         if values[-1] > 1e-20:
+            if effective_n[k] > len(values):  # enough rows to show that a flat direction is real
+                real = values > 1e-11 * values[-1]
+                values, axes = values[real], axes[:, real]
             axes = outward @ axes
             shrunk = _shrink_eigenvalues(values, SELECTION * (effective_n[k] - 1))
             change = (axes * (shrunk - values)) @ axes.T

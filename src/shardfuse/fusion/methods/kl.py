@@ -1,5 +1,7 @@
 """The KL average (Liu and Ihler 2014): the likeliest mixture for the inputs' rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from shardfuse.engine.e_step import e_step
@@ -29,9 +31,9 @@ def kl_average(task: Task) -> Outcome:
     if task.size != "auto":
         return Outcome(_mixture(task, task.size, [], rng))
     chosen = choose_components(task, rng)
-    if len(chosen) == 1:
-        return _one_component(task)
-    return Outcome(_mixture(task, len(chosen), [chosen], rng))
+    if (size := len(chosen.statistics)) == 1:
+        return replace(_one_component(task), bic=chosen.bic, aic=chosen.aic)
+    return replace(chosen, statistics=_mixture(task, size, [chosen.statistics], rng))
 
 
 def _one_component(task: Task) -> Outcome:

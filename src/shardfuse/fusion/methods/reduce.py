@@ -1,5 +1,7 @@
 """Mixture reduction as a method of combining. Its result does not depend on the seed."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from shardfuse.fusion.draws import choose_components
@@ -8,8 +10,8 @@ from shardfuse.fusion.task import Outcome, Task
 
 
 def reduce(task: Task) -> Outcome:
-    size = task.size
-    if size == "auto":
-        size = len(choose_components(task, np.random.default_rng(0)))
+    chosen = choose_components(task, np.random.default_rng(0)) if task.size == "auto" else None
+    size = int(task.size) if chosen is None else len(chosen.statistics)
     best = task.reducer.candidates(size, task.starts(size))[0]
-    return Outcome(pool(task.family, task.sources, best.groups))
+    statistics = pool(task.family, task.sources, best.groups)
+    return Outcome(statistics) if chosen is None else replace(chosen, statistics=statistics)

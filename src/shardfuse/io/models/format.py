@@ -1,7 +1,6 @@
 """The model file's format: a model as a JSON document, and back, with every key checked."""
 
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -16,12 +15,11 @@ from shardfuse.fitting.fit import check_size
 from shardfuse.io.models.fields import read_count, read_numbers, read_texts, read_value
 from shardfuse.io.models.profile import read_profile, write_profile
 from shardfuse.io.models.shard_list import read_shards, write_shards
+from shardfuse.io.models.statistics import plain, read_statistics, write_statistics
 from shardfuse.limits import MAX_CATEGORIES, MAX_COLUMNS
 from shardfuse.mixture.fitted import Disclosure, Fitted, Record
 from shardfuse.mixture.shard import Shard
-from shardfuse.statistics.moments import Moments
-from shardfuse.statistics.statistics import Statistics
-from shardfuse.table import Array, Missing, column_key
+from shardfuse.table import Missing, column_key
 
 FORMAT, VERSION = "shardfuse", 2  # version 1 is version 2 without the keys that were added
 
@@ -54,8 +52,8 @@ def to_document(model: Fitted) -> dict[str, Any]:
         "rows": int(model.rows)
         if float(model.rows).is_integer() and model.rows < 2**53
         else model.rows,
-        "weights": _plain(model.weights),
-        "parameters": {name: _plain(model.parameters[name]) for name in _stored_shapes(family)},
+        "weights": plain(model.weights),
+        "parameters": {name: plain(model.parameters[name]) for name in _stored_shapes(family)},
     }
     if family.spec == "product":
         document["factors"] = [{"family": f.spec, "columns": f.columns} for f in family.factors]
@@ -66,7 +64,7 @@ def to_document(model: Fitted) -> dict[str, Any]:
 
         document["codings"] = write_codings(family.mixed)
     if family.resolution.any():
-        document["step"] = _plain(family.resolution)
+        document["step"] = plain(family.resolution)
     document["record"] = {k: v for k, v in asdict(model.record).items() if v is not None}
     if model.disclosure is not None:
         entries = asdict(model.disclosure).items()
@@ -75,14 +73,11 @@ def to_document(model: Fitted) -> dict[str, Any]:
         document["profile"] = write_profile(model.profile)
     document["shards"] = write_shards(model.shards)
     document["checksum"] = _checksum(model)
-    for key, statistics in (("statistics", model.statistics), ("detail", model.detail)):
-        if statistics is not None:
-            document[key] = _statistics_document(statistics, family)
+    if model.statistics is not None:
+        document["statistics"] = write_statistics(model.statistics, family)
+    if model.detail is not None:
+        document["detail"] = write_statistics(model.detail, family, model.statistics)
     return document
-
-
-def _plain(values: Array) -> Array:
-    return np.ascontiguousarray(values, dtype=np.float64)
 
 
 def _stored_shapes(family: Product) -> dict[str, tuple[int, ...]]:
@@ -93,21 +88,9 @@ def _stored_shapes(family: Product) -> dict[str, tuple[int, ...]]:
 def _checksum(model: Fitted) -> str:
     if model.family.mixed:  # implied parameters may differ in their last digit between machines
         stored = {name: model.parameters[name] for name in _stored_shapes(model.family)}
-        means = {f"{i}": _plain(m.mean) for i, m in enumerate(model.own_statistics().blocks)}
+        means = {f"{i}": plain(m.mean) for i, m in enumerate(model.own_statistics().blocks)}
         model = replace(model, parameters=stored | means)
     return xxhash.xxh3_128_hexdigest(f"{model.digest()} {float(model.rows)!r}".encode())
-
-
-def _statistics_document(statistics: Statistics, family: Product) -> dict[str, Any]:
-    document: dict[str, Any] = {"weight": _plain(statistics.weight), "moments": []}
-    if statistics.is_weighted:
-        document["lines"] = _plain(statistics.effective_n)
-    for factor, block, _ in family.blocks(statistics):
-        entry = {key: _plain(values) for key, values in block.to_arrays().items()}
-        if not isinstance(factor, MixedColumns) and (block.observed_share < 1 - 1e-9).any():
-            entry["observed"] = _plain(block.observed)
-        document["moments"].append(entry)
-    return document
 
 
 def from_document(document: Any, name: str | None) -> Fitted:
@@ -133,7 +116,8 @@ def from_document(document: Any, name: str | None) -> Fitted:
         key: read_numbers(given, key, (len(weights), *shape)) for key, shape in shapes.items()
     }
     model = Fitted(family, weights, parameters, float(rows), disclosure=_disclosure(document))
-    statistics, detail = (_statistics(document, key, model) for key in ("statistics", "detail"))
+    statistics = read_statistics(document, "statistics", family)
+    detail = read_statistics(document, "detail", family, statistics)
     if family.mixed:
         from shardfuse.io.models.auto import with_implied_parameters
 
@@ -241,29 +225,3 @@ def _disclosure(document: dict[str, Any]) -> Disclosure | None:
         if not 0 <= fields["smallest_group"] < 1e308:
             raise ShardfuseError("'smallest_group' must be a finite number from 0")
     return Disclosure(**fields)
-
-
-def _statistics(document: dict[str, Any], key: str, model: Fitted) -> Statistics | None:
-    if key not in document:
-        return None
-    stored = read_value(document, key, dict)
-    try:
-        weight = read_numbers(stored, "weight", None, least=0)
-        if not 0 < weight.min() <= weight.max() < 1e100:
-            raise ShardfuseError("every 'weight' must be above 0")
-        lines = read_numbers(stored, "lines", weight.shape, 0) if "lines" in stored else weight
-        if len(entries := read_value(stored, "moments", list)) != len(model.family.factors):
-            raise ShardfuseError("'moments' must have one entry for each factor")
-        blocks = map(lambda entry, f: _moments(entry, f, weight), entries, model.family.factors)
-        return Statistics(lines, tuple(blocks))
-    except ShardfuseError as error:
-        raise ShardfuseError(f"in {key!r}, {error}") from None
-
-
-def _moments(entry: Any, factor: Family, weight: Array) -> Moments:
-    shape = (len(weight), len(factor.columns))
-    observed = np.broadcast_to(weight[:, None], shape)
-    if isinstance(entry, dict) and "observed" in entry:
-        observed = read_numbers(entry, "observed", shape, least=0)
-    kind, n_features = factor.statistic
-    return kind.from_arrays(weight, observed, n_features, partial(read_numbers, entry))

@@ -68,6 +68,8 @@ def invert_many(matrices: Array) -> tuple[Array, Array]:
 
 
 class MissingKernel(Kernel):
+    """For rows with any patterns of missing values."""
+
     def __init__(self, spec: KernelSpec) -> None:
         sample, precision, standardiser = spec.sample, spec.precision, spec.standardiser
         self.per_component = precision is not Precision.SINGLE
