@@ -67,7 +67,9 @@ def violations(shards: list[Array], weighted: bool = False, **settings: object) 
         few, many = (fit(first, components=size) for size in (2, 4))
         if (loss := score(few, *own) - score(many, *own)) > allowance(many):
             yield f"4 components fit {loss:.3g} worse than 2"
-        if (loss := np.median(list(map(lead_over_flat, models)))) > allowance(flat):
+        # One truncated component widens a tied covariance for all, as docs/methods.md says.
+        widened = settings.get("covariance") == "tied" and flat.disclosure.truncated_components
+        if (loss := np.median(list(map(lead_over_flat, models)))) > allowance(flat) and not widened:
             yield f"the combined model is {loss:.3g} below a typical shard's"
         if (loss := overall(flat) - overall(chain)) > allowance(flat):
             yield f"the chain of updates is {loss:.3g} below the flat combination"

@@ -15,7 +15,7 @@ from shardfuse.fitting.select_k import SAMPLING_PENALTY, Descent, select_k
 from shardfuse.fitting.summary import MIN_GROUP
 from shardfuse.fusion.sources import impute
 from shardfuse.fusion.task import Outcome, Task
-from shardfuse.mixture.estimation import min_samples
+from shardfuse.mixture.estimation import min_samples, without_floors
 from shardfuse.mixture.reduction import cross_loglik
 from shardfuse.progress import report, watching
 from shardfuse.statistics.groups import members, ratio
@@ -64,7 +64,7 @@ class Draws:
         family, sources, weights = self.data.family, self.sources, self.data.table.weights
         assert weights is not None
         total = sources.weight.sum()
-        statistics = run.statistics.scaled(total / self.data.weight)
+        statistics = without_floors(family, run.statistics).scaled(total / self.data.weight)
         if not (sources.is_weighted or sources.has_missing):
             return Statistics(statistics.weight, statistics.blocks)
         squares = ratio((sources.weight / total) ** 2, sources.effective_n)
