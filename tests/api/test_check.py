@@ -130,6 +130,7 @@ def test_a_new_label_or_column_alarms_once(history):
     [verdict] = check([*history, model_of(first)], second)
     assert not verdict.alarm
     assert "gate" in verdict.unjudged[0]
+    assert [one.model for one in diff([*history, model_of(first)]) if one.alarm] == ["models[20]"]
     [verdict] = check(history, day(32).drop(columns=["km", "note"]))
     assert [found.message for found in verdict.findings] == ["the column km is gone"]
 

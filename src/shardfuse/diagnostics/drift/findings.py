@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardfuse.diagnostics.drift import SHORT_HISTORY
 from shardfuse.diagnostics.drift.measures import Measure
 from shardfuse.io.escaping import abridged
 from shardfuse.mixture.profile import Outline, name_hash
@@ -20,8 +21,8 @@ WORDING = {
     "ties": ("stuck", True, "{0} is the same{mode} in {value} of pairs of rows"),
     "level": ("level", False, "{0} is typically {value}"),
     "spread": ("spread", False, "{0} has a spread of {value}"),
-    "low": ("tail", False, "the low values of {0} lie {value} below its typical value"),
-    "high": ("tail", False, "the high values of {0} lie {value} above its typical value"),
+    "low": ("tail", False, "{0} has a lower tail {value} times as long as its spread"),
+    "high": ("tail", False, "{0} has an upper tail {value} times as long as its spread"),
     "below": ("wild", False, "{0} has several values of {value} or less"),
     "above": ("wild", False, "{0} has several values of {value} or more"),
     "label": ("labels", True, "{0} is {label} in {value} of rows"),
@@ -110,9 +111,8 @@ def without_consequences(findings: Sequence[Finding]) -> list[Finding]:
         found.columns for _, found in measured if found.kind == "stuck" and (found.value or 0) > 0.9
     }
     blamed = {name for found in findings if found.kind != "relation" for name in found.columns}
-    explained = {
-        name for measure, _ in measured if measure.name != "link" for name in measure.columns
-    }
+    explained = {c for measure, _ in measured if measure.name != "link" for c in measure.columns}
+    explained_otherwise = {c for one, _ in measured if one.name != "ties" for c in one.columns}
     causes = {
         "missing": ("coded",),
         **dict.fromkeys(("low", "high", "below", "above"), ("level", "spread")),
@@ -122,6 +122,8 @@ def without_consequences(findings: Sequence[Finding]) -> list[Finding]:
     for measure, found in measured:
         if measure.columns in stuck:
             follows = measure.name not in ("ties", "missing", "coded")
+        elif measure.name == "ties" and found.kind == "spread":
+            follows = measure.columns[0] in explained_otherwise
         elif measure.name == "link":
             follows = measure.columns[0] in explained
         elif measure.name == "relation":
@@ -138,15 +140,19 @@ def without_consequences(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def changed_columns(
-    past: Sequence[Outline], new: Outline, header: Sequence[str]
+    past: Sequence[Outline], new: Outline, header: Sequence[str], in_order: bool
 ) -> Iterator[Finding]:
-    """Yield the columns that went, and those among `header` that no shard of the history had."""
+    """Yield the columns that went, and those among `header` that no shard of the history had.
+
+    If the history is `in_order` before the new shard, a column that came a while ago can go too.
+    """
     layouts = {columns: set(map(column_key, columns)) for columns in {o.columns for o in past}}
     names = {column_key(name): name for outline in past for name in outline.columns}
     own = set(map(column_key, new.columns))
     for key in sorted(names.keys() - own):
         held = [key in layouts[outline.columns] for outline in past]
         since = held[held.index(True) :]
+        since = since if in_order and len(since) >= SHORT_HISTORY else held
         if since.count(False) <= max(len(since) // 10, len(since) > 2):
             how = "was left out of the model" if name_hash(key) in new.unmodelled else "is gone"
             yield Finding("columns", (names[key],), f"the column {abridged(names[key], 60)} {how}")

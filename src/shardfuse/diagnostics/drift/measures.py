@@ -20,6 +20,8 @@ REACH_SD = (
 )
 MIN_JOINT_ROWS = 5  # expected to be off the mode of both columns, as in a chi-square test
 FEW_TIES = 0.1  # with more, a column has too few values for its tails to have a shape
+MANY_TIES = 0.65  # with more, about four rows in five have one value, and `ties` follows its share
+TIED_LEVEL_SD = 0.1  # of such a column, in steps: its level only shows that the value is another
 MIN_LINK = 6  # standard errors, for a link that is more than the luck of picking the strongest
 OWN_VARIANCE = 0.5  # of a shard's own estimate, which counts only where it is plainly the larger
 
@@ -87,10 +89,14 @@ def _of_columns(panel: Panel) -> Iterator[Measured]:
     yield each("link", Observed(np.where(strong, -statistics["link"], np.nan), 1 / capped, capped))
 
     # Changes are taken as differences up to a column's usual spread, and as ratios beyond it.
-    level = statistics["level"]
-    widths = [statistics["spread"], statistics["above"], statistics["below"], 1e-6 * np.abs(level)]
+    level, ties = statistics["level"], median(statistics["ties"][past])
+    # Where most rows have one value, the percentiles say little. The others' distance is the scale.
+    spreads, reach = (
+        np.where(ties < MANY_TIES, statistics["spread"], np.nan),
+        np.fmax(statistics["above"], statistics["below"]),
+    )
     unit = np.ones(len(panel.columns))
-    for width in reversed([median(values[past]) for values in widths]):
+    for width in (median(values[past]) for values in (1e-6 * np.abs(level), reach, spreads)):
         unit = np.where(width > 0, width, unit)
 
     def variance(name: str) -> tuple[Array, Array]:
@@ -100,19 +106,21 @@ def _of_columns(panel: Panel) -> Iterator[Measured]:
 
     def logged(distance: Array, *names: str) -> tuple[Array, Array]:
         # Where values are mostly tied, a distance is 0 or a step, and its log would leap.
-        distance = distance / unit + 0.25 + 4 * median(statistics["ties"][past])
+        distance = distance / unit + 0.25 + 4 * ties
         usual, (typical, own) = median(distance[past]), np.sum(list(map(variance, names)), axis=0)
         return np.log(distance), np.fmax(typical / usual**2, own / np.fmax(distance, usual) ** 2)
 
     # A skewed statistic strays furthest in the shards where its own variance is large too.
     shifts, (typical, own) = (level - median(level[past])) / unit, variance("level")
+    typical = np.fmax(typical, (ties >= MANY_TIES) * TIED_LEVEL_SD**2)
     yield each("level", Observed(np.arcsinh(shifts), np.fmax(typical, own / (1 + shifts**2)), n))
-    spread, spread_variance = logged(statistics["spread"], "spread")
+    spread, spread_variance = logged(spreads, "spread")
     yield each("spread", Observed(spread, spread_variance, n))
     for name in ("low", "high"):  # the shape of the tails, whatever the level and spread
         tail, tail_variance = logged(distance := np.abs(statistics[name] - level), name, "level")
-        shape = np.where(median(statistics["ties"][past]) < FEW_TIES, tail - spread, np.nan)
-        yield each(name, Observed(shape, tail_variance + spread_variance, n), distance)
+        shape = np.where(ties < FEW_TIES, tail - spread, np.nan)
+        lengths = distance / np.where(statistics["spread"] > 0, statistics["spread"], unit)
+        yield each(name, Observed(shape, tail_variance + spread_variance, n), lengths)
     for name, sign in (("below", -1), ("above", 1)):
         values = np.log((statistics[name] / unit + 1) / _growth(panel, n))
         observed = Observed(values, np.array(REACH_SD**2), n / n)

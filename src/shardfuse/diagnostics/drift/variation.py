@@ -21,6 +21,7 @@ FAR = 4  # robust standard deviations, beyond which one of a long history's shar
 GROSS = 15  # of them, beyond which any minority of unvetted shards is
 LIVELY = 0.4  # of its sampling variance, which a measure must show to count as one of its kind
 CHANGE = 0.2  # the chance that a measure now varies as another of its kind has
+MOST_CHANGE = 3  # times its own standard deviation
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def _ratio_chances(logliks: Array, kinds: Array) -> Array:
     """Return the chance of each ratio in the next shard, (n_ratios, M).
 
     A measure that has been calm may stop being so, as in a season that the history lacks. How far
-    it then moves is learnt from the others of its kind.
+    it then moves is learnt from the others of its kind, up to a limit.
     """
     logs = logliks + np.log(_prior(logliks[:, kinds != ""]))[:, None]
     # A measure that hardly varies may yet jump, as a count of rare rows does.
@@ -124,7 +125,10 @@ def _ratio_chances(logliks: Array, kinds: Array) -> Array:
     chances = softmax(logs, axis=0)
     for kind in np.unique(kinds[kinds != ""]):
         own = chances[:, kinds == kind]
-        chances[:, kinds == kind] = (1 - CHANGE) * own + CHANGE * own.mean(1, keepdims=True)
+        within = np.minimum(own.mean(1).cumsum(), 1)[:, None]  # the chance of each ratio or less
+        limit = MOST_CHANGE**2 * np.exp(np.log1p(RATIOS) @ own)
+        changed = np.diff(np.where(1 + RATIOS[:, None] < limit, within, 1), axis=0, prepend=0)
+        chances[:, kinds == kind] = (1 - CHANGE) * own + CHANGE * changed
     return np.maximum(chances, 1e-300)
 
 

@@ -82,7 +82,7 @@ def against(
         )
         for subject, outlines in zip(chosen, own, strict=True):
             assessed = [(outline, next(found)) for outline in outlines] if found else []
-            verdicts[subject] = _verdict(subject, assessed, past, rate, real)
+            verdicts[subject] = _verdict(subject, assessed, past, rate, real, unvetted)
     return [verdicts[subject] for subject in subjects]
 
 
@@ -92,6 +92,7 @@ def _verdict(
     past: Sequence[Outline],
     rate: float,
     real: bool,
+    unvetted: bool,
 ) -> Verdict:
     """A combined model is as odd as its oddest shard, allowing for how many it has."""
     names = [outline.shard.name if outline.shard else "" for outline in past]
@@ -105,7 +106,7 @@ def _verdict(
     ]
     # Without outlines, nothing says which of a table's columns the models left out on purpose.
     header = subject.header if real and subject.header else assessed[-1][0].columns
-    findings = [*changed_columns(past, assessed[-1][0], header)]
+    findings = [*changed_columns(past, assessed[-1][0], header, not unvetted)]
     if findings:  # which change what the other columns can be related to
         measured = [f for f in measured if f.measure is None or f.measure.name != "link"]
     findings += [finding for finding in measured if finding.p_value <= rate]
