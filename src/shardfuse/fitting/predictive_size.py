@@ -24,7 +24,7 @@ ROWS_EACH = 20  # at the least, for the average component
 MOST_COMPONENTS = 256
 NUMBERS_PER_CELL = 0.42  # that the file may hold, so that it is never a copy of the table
 HELD_OUT_SHARE = 0.2
-SLACK = 0.05  # nats per row by which a larger size may trail the best, beside two standard errors
+SLACK = 0.15  # nats per row by which a larger size may trail the best, beside two standard errors
 
 SEARCH_ROWS, SEARCH_CELLS = 24_000, 2**22
 SEARCH_WORK = 3e9  # per pass over those rows
@@ -32,7 +32,7 @@ WHOLE_WORK = 2.5e10  # for the passes over all rows
 FIRST_ITER, MERGED_ITER, LAST_ITER = 20, 5, 15
 TOL = 2e-3
 
-STATE_LENGTH = 0.8  # of an indicator in k-means, in standard deviations of a number
+FLAG_LENGTH = 1.4  # of a flag's indicators in k-means, in standard deviations of a number
 COMMON_STATES = 256  # the others get no coordinate
 
 
@@ -151,15 +151,17 @@ def _coordinates(data: Dataset) -> Array:
     for factor, x in data.family.parts(data.table.rows()):
         if isinstance(factor, States):
             codes = x.astype(np.intp) + factor.starts[:, None]
-            counts = np.bincount(codes.ravel()) % len(data)  # a state that every row has is no help
-            common = np.argsort(-counts, kind="stable")[
-                : min(COMMON_STATES, np.count_nonzero(counts))
-            ]
+            counts = np.bincount(codes.ravel(), minlength=sum(factor.sizes))
+            common = np.argsort(-counts, kind="stable")
+            common = common[counts[common] % len(data) > 0][:COMMON_STATES]  # some rows, not all
             owner = factor.starts.searchsorted(common, side="right") - 1
-            parts.append(STATE_LENGTH * (codes[owner] == common[:, None]))
+            # Few states cost few components to keep apart, and their associations then survive.
+            n_effective = 1 / factor.totals((counts[None] / len(data)) ** 2)[0]
+            length = FLAG_LENGTH * np.sqrt(2 / np.maximum(n_effective, 2))
+            parts.append(length[owner, None] * (codes[owner] == common[:, None]))
         else:
             known = ~np.isnan(points := embed(factor, x).astype(float))
             points = np.nan_to_num(points)
             points = known * (points - ratio(points.sum(1), known.sum(1))[:, None])
             parts.append(ratio(points, np.sqrt(ratio((points**2).sum(1), known.sum(1)))[:, None]))
-    return np.concatenate(parts)
+    return np.concatenate([np.zeros((1, len(data))), *parts])

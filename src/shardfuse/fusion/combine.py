@@ -92,7 +92,7 @@ def combine_inputs(inputs: Sequence[Input], options: CombineOptions) -> tuple[Fi
     mixture, has_statistics = outcome.mixture, any(m.statistics is not None for m in models)
     assert mixture is not None
     return Fitted(
-        task.family,
+        mixture.family,
         mixture.weights,
         mixture.parameters,
         float(sum(item.model.rows for item in kept)),

@@ -115,7 +115,15 @@ class Latent:
 
     def estimate(self, visible: Statistics) -> Mixture:
         """Return the model of these statistics."""
-        return estimate(self.visible, regularise(self.visible, visible, size_was_chosen=True))
+        family = self.calibrated(visible)
+        return estimate(family, regularise(family, visible, size_was_chosen=True))
+
+    def calibrated(self, visible: Statistics) -> Product:
+        return self.with_auto(self.auto.calibrated(visible.blocks[self.index]))
+
+    def with_auto(self, auto: Auto) -> Product:
+        factors = self.visible.factors
+        return replace(self.visible, factors=tuple(auto if f is self.auto else f for f in factors))
 
 
 class _LatentRows:

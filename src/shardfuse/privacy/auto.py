@@ -75,8 +75,7 @@ def _with_codings(data: Dataset, min_rows: int, rng: np.random.Generator) -> Dat
         else coding
         for name, coding in auto.codings.items()
     }
-    factors = tuple(replace(auto, codings=codings) if f is auto else f for f in family.factors)
-    return replace(data, family=replace(family, factors=factors))
+    return replace(data, family=Latent(family).with_auto(replace(auto, codings=codings)))
 
 
 def latent_dataset(data: Dataset, seed: int) -> Dataset:
@@ -149,7 +148,7 @@ def release_latent(
         decorrelated_columns=latent.visible_names(disclosure.decorrelated_columns),
     )
     return Fitted(
-        latent.visible,
+        mixture.family,
         mixture.weights,
         mixture.parameters,
         rows,

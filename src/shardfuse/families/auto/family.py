@@ -142,6 +142,17 @@ class Auto(Family, MixedColumns, Shrinkable):
         centres, spreads = zip(*found, strict=True)
         return np.column_stack(centres).astype(float), np.column_stack(spreads)
 
+    def calibrated(self, moments: Moments) -> Self:
+        """Return the family in which components of these moments give each column its histogram."""
+        scores, codings = self.layout.unpack(moments)[-1], dict(self.codings)
+        for at, (j, coding) in enumerate(self.layout.scored.items()):
+            assert isinstance(scores, FullMoments)
+            if (weight := scores.observed[:, at]).any():
+                std = np.sqrt(np.maximum(scores.variance[:, at], SCORE_RESOLUTION**2))
+                others = coding.others.calibrated(weight, scores.mean[:, at], std)
+                codings[self.columns[j]] = replace(coding, others=others)
+        return replace(self, codings=codings)
+
     def shrink(self, moments: Moments, effective_n: Array) -> Moments:
         layout = self.layout
         return layout.joined(smoothed(layout.states, layout.unpack(moments), effective_n))

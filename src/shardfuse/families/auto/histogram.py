@@ -1,6 +1,6 @@
 """A column's marginal distribution, and the monotone map from its values to normal scores."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from shardfuse.table import Array
 
 PSEUDO_ROWS = 0.5  # spread over the range, and again beyond each end, so no value is impossible
+WARP_GRID = np.linspace(-4, 4, 129)
 BIN_PENALTY = 2.0  # nats that one more bin must gain
 
 
@@ -29,6 +30,7 @@ class Histogram:
     value_counts: Array = field(default_factory=_empty)
     edges: Array = field(default_factory=_empty)
     bin_counts: Array = field(default_factory=_empty)
+    warp: Array | None = None  # the score that each of `WARP_GRID` becomes; see `calibrated`
 
     @property
     def step(self) -> float:
@@ -67,6 +69,8 @@ class Histogram:
 
         knots, (left, right) = self._knots, self._tail_scales
         scores = ndtri(np.interp(x, knots, self._padded))
+        if self.warp is not None:
+            scores = _extended(scores, WARP_GRID, self.warp)
         beyond = np.flatnonzero((x < knots[0]) | (x > knots[-1]))
         far = x.flat[beyond]
         scores.flat[beyond] += np.log1p(np.maximum(far - knots[-1], 0) / right)
@@ -75,10 +79,16 @@ class Histogram:
 
     def log_slope(self, x: Array) -> Array:
         """Return the log of the derivative of `scores`."""
+        from scipy.special import ndtri
+
         knots, (left, right) = self._knots, self._tail_scales
         at = np.clip(knots.searchsorted(x), 1, len(knots) - 1) - 1
         density = np.log(np.diff(self._padded) / np.diff(knots))[at]
-        inside = density + (self.scores(x) ** 2 + np.log(2 * np.pi)) / 2
+        plain = ndtri(np.interp(x, knots, self._padded))
+        inside = density + (plain**2 + np.log(2 * np.pi)) / 2
+        if self.warp is not None:
+            slopes = np.pad(np.diff(self.warp) / np.diff(WARP_GRID), 1, constant_values=1)
+            inside += np.log(slopes)[WARP_GRID.searchsorted(plain)]
         distance = np.where(x < knots[0], left + knots[0] - x, right + np.abs(x - knots[-1]))
         return np.where((x < knots[0]) | (x > knots[-1]), -np.log(distance), inside)
 
@@ -89,11 +99,27 @@ class Histogram:
         """
         from scipy.special import ndtr
 
+        if self.warp is not None:
+            scores = _extended(scores, self.warp, WARP_GRID)
         points = np.interp(ndtr(scores) * self.total, self._cumulative, self._knots)
         values = np.clip(self.rounded(points), *self.range)
         return self.as_listed(values, self.values), np.clip(
             (points - values) / self.step + 0.5, 0, 1
         )
+
+    def calibrated(self, weight: Array, mean: Array, std: Array) -> "Histogram":
+        """Return the map under which scores from this mixture of normals have this histogram.
+
+        It takes a value's quantile to the mixture's, and not to a standard normal's. That makes the
+        model a Gaussian mixture copula (Tewari et al. 2011), whose marginals are exact.
+        """
+        from scipy.special import ndtr, ndtri
+
+        points = np.linspace(-6, 6, 241)
+        below = weight @ ndtr((points - mean[:, None]) / std[:, None]) / weight.sum()
+        # A trace of a wide normal keeps the function strictly rising between distant components.
+        plain = ndtri((1 - 1e-6) * below + 1e-6 * ndtr(points / 2))
+        return replace(self, warp=_extended(WARP_GRID, plain, points))
 
     def binned_below(self, x: Array) -> Array:
         """Return the count of the unlisted values below each of `x`."""
@@ -134,6 +160,11 @@ class Histogram:
             [0.1, 0.9], np.interp(self._padded, self._padded[[0, -1]], [0, 1]), self._knots
         )
         return max(low - self._knots[0], self.step), max(self._knots[-1] - high, self.step)
+
+
+def _extended(x: Array, knots: Array, values: Array) -> Array:
+    """Interpolate linearly, and go on with a slope of 1 beyond the ends."""
+    return np.interp(x, knots, values - knots) + x
 
 
 def round_to(x: Array, decimals: int) -> Array:

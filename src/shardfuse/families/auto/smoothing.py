@@ -12,7 +12,7 @@ from shardfuse.statistics.linalg import diagonal
 from shardfuse.statistics.moments import FullMoments, Moments
 from shardfuse.table import Array
 
-STATE_ROWS = 1.5
+STATE_ROWS = 1.0
 UNSEEN_ROWS = 0.5  # Jeffreys' prior, for a state that hardly any row was in
 
 

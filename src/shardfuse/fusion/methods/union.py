@@ -12,7 +12,10 @@ from shardfuse.statistics.groups import renumber
 from shardfuse.statistics.statistics import Statistics, stack
 from shardfuse.table import Array
 
-MOST_COMPONENTS = 512  # unless more are asked for
+# Scoring or filling a row takes time in proportion to the components' covariances, so the default
+# size falls from the upper bound to the lower as the columns with scores grow from 4 to 10.
+DEFAULT_SIZES = (384, 1024)
+COVARIANCE_NUMBERS = 50_000
 MOST_NUMBERS = MAX_PARAMETERS // 10
 
 
@@ -20,7 +23,9 @@ def union(task: Task) -> Outcome:
     """The models' mixture is their exact KL average, so keep as much of it as is practical."""
     family, size = task.family, task.size
     if size == "auto":
-        size = int(np.clip(MOST_NUMBERS // family.stored_numbers, 1, MOST_COMPONENTS))
+        each = 30 + len(Latent(family).auto.layout.scored) ** 2
+        size = int(np.clip(COVARIANCE_NUMBERS // each, *DEFAULT_SIZES))
+        size = max(1, min(size, MOST_NUMBERS // family.stored_numbers))
     statistics = stack([model.own_statistics() for model in task.models])
     if len(statistics) > size:
         statistics = Latent(family).merged(statistics, _groups(family, statistics, size))
@@ -31,7 +36,7 @@ def union(task: Task) -> Outcome:
 def _groups(family: Product, statistics: Statistics, size: int) -> Array:
     """Greedy merging takes quadratic time, so very many components are first clustered."""
     smooth, groups = regularise(family, statistics, True), np.arange(len(statistics))
-    if len(groups) > (most := 2 * max(size, MOST_COMPONENTS)):
+    if len(groups) > (most := 2 * max(size, DEFAULT_SIZES[0])):
         centres = smooth[np.linspace(0, len(groups) - 1, most).astype(int)]
         for _ in range(2):
             batches = np.array_split(np.arange(len(groups)), 1 + len(groups) // 4096)

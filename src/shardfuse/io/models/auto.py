@@ -73,8 +73,10 @@ def with_implied_parameters(model: Fitted, statistics: Statistics | None) -> Fit
     blocks[latent.index] = replace(blocks[latent.index], observed=observed)
     own = auto.estimate(auto.shrink(blocks[latent.index], statistics.effective_n), np.zeros(1))
     implied = model.family.join([own if f is auto else {} for f in model.family.factors])
+    statistics = statistics.with_blocks(blocks)
+    family = latent.calibrated(statistics)
     return replace(
-        model, parameters=implied | model.parameters, statistics=statistics.with_blocks(blocks)
+        model, family=family, parameters=implied | model.parameters, statistics=statistics
     )
 
 
