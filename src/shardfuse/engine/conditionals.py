@@ -30,8 +30,8 @@ from shardfuse.mixture.predictive import LabelPrediction, NumberPrediction
 from shardfuse.statistics.groups import ratio
 from shardfuse.table import Array, Table
 
-BLOCK_NUMBERS = 2**22  # in the posteriors of one block of rows, or in its rows for each component
-NEGLIGIBLE = 1e-4  # of the likeliest component's posterior; a quantile moves by less than that
+BLOCK_NUMBERS = 2**20  # in the posteriors of one block of rows, or in its rows for each component
+NEGLIGIBLE = 1e-3  # of the likeliest component's posterior; a quantile's level moves by about that
 NEGLIGIBLE_IN_TAILS = 1e-7
 BLANK_CHANCE = 0.1
 UNKNOWN_WEIGHT = 1e-6  # of a component in a column that it never observed
