@@ -83,3 +83,17 @@ def test_the_overall_summary_is_that_of_the_rows(combined, people):
     assert facts["columns"]["sex"]["labels"]["F"] == pytest.approx((real.sex == "F").mean(), 1e-3)
     correlation = facts["correlations"]["age"]["pressure"]
     assert correlation == pytest.approx(real.age.corr(real.pressure), abs=0.04)
+
+
+def test_marginals_are_exact_whatever_the_components(sites, people):
+    coarse = shardfuse.combine(list(sites.values()), components=3)
+    drawn = coarse.sample(60_000, frame="pandas")
+    assert stats.ks_2samp(people(0, 3000).age, drawn.age).statistic < 0.008
+
+
+def test_a_wild_value_spoils_nothing(people):
+    rows, test = people(0, 800), people(1, 800)
+    wild = rows.assign(pressure=[1e140, *rows.pressure[1:]])
+    clean, model = (shardfuse.fit(table, "auto", 8) for table in (rows, wild))
+    assert model.logpdf(test).mean() > clean.logpdf(test).mean() - 0.2
+    assert model.sample(5000, frame="pandas").pressure.max() < 250

@@ -91,3 +91,12 @@ def test_weights_count(people):
     for name in ("smoker", "pressure"):
         expected = np.average(rows[name], weights=weighted.w)
         assert drawn[name].mean() == pytest.approx(expected, abs=0.04 * rows[name].std())
+
+
+def test_a_large_table_is_sampled_and_keeps_its_weight(people, monkeypatch, tmp_path):
+    monkeypatch.setattr("shardfuse.privacy.auto.MOST_ROWS", 5000)
+    rows = people(0, 20_000)
+    shardfuse.fit(rows, "auto", 8).save(tmp_path / "m.json")
+    model = shardfuse.load(tmp_path / "m.json")
+    assert model.rows == 20_000 and model.statistics.n_samples == pytest.approx(5000, rel=1e-3)
+    assert shardfuse.refine(model, [rows], 1).statistics.n_samples == pytest.approx(20_000)

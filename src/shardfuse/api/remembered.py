@@ -20,7 +20,8 @@ def selection_as_fitted(
     """Take each option that is None from the model's record. A column named "" means none."""
     record, statistics = model.record, model.statistics
     weight = record.weight_column if weight_column is None else str(weight_column)
-    if weight is None and record.method == "fit" and statistics and statistics.is_weighted:
+    weighted = statistics is not None and statistics.is_weighted and not model.family.mixed
+    if weight is None and record.method == "fit" and weighted:
         raise ShardfuseError(
             "the model was fitted with weights, but does not name their column; give "
             "--weight-column, or --weight-column '' to go on without weights"

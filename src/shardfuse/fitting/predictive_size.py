@@ -26,9 +26,9 @@ NUMBERS_PER_CELL = 0.42  # that the file may hold, so that it is never a copy of
 HELD_OUT_SHARE = 0.2
 SLACK = 0.15  # nats per row by which a larger size may trail the best, beside two standard errors
 
-SEARCH_ROWS, SEARCH_CELLS = 24_000, 2**22
-SEARCH_WORK = 3e9  # per pass over those rows
-WHOLE_WORK = 2.5e10  # for the passes over all rows
+SEARCH_ROWS = (10_000, 24_000)
+SEARCH_WORK = 1.5e9  # per pass over those rows
+WHOLE_WORK = 2e10  # per pass over all rows
 FIRST_ITER, MERGED_ITER, LAST_ITER = 20, 5, 15
 TOL = 2e-3
 
@@ -43,16 +43,29 @@ def fit_latent(data: Dataset, latent: Latent, options: FitOptions) -> Run:
     if options.init is not None:
         start = latent.mixture(options.init)
     else:
-        sample = subsample(data, min(SEARCH_ROWS, SEARCH_CELLS // len(data.family.columns)), rng)
+        count = budgets.affordable(
+            SEARCH_WORK, MOST_COMPONENTS * _work_per_pair(data), *SEARCH_ROWS
+        )
         if options.components == "auto":
+            sample = subsample(data, count, rng)
             start = _best_size(sample, _largest_size(data, sample, latent, options.min_rows), steps)
         else:
+            sample = subsample(data, max(count, ROWS_EACH * options.components), rng)
             start = steps.from_clusters(sample, options.components).mixture
     affordable = budgets.affordable(
-        WHOLE_WORK / 4, budgets.work(data, start.components), 1, LAST_ITER
+        WHOLE_WORK / 4, len(data) * start.components * _work_per_pair(data), 1, LAST_ITER
     )
     tol = TOL if options.tol is None else options.tol
     return steps.run(data, start, options.max_iter or affordable, tol)
+
+
+def _work_per_pair(data: Dataset) -> float:
+    """Return the work for one row and component. Piles leave many scores missing, which costs."""
+    absent = np.isnan(data.table.rows(slice(None, None, 1 + len(data) // 1024)))
+    width = sum(len(f.columns) for f in data.family.factors if not isinstance(f, States))
+    return budgets.work(data, 1) / len(data) + np.mean(
+        2 * width**2 * absent.any(1) + 6 * absent.sum(1) ** 3
+    )
 
 
 @dataclass(frozen=True)
@@ -99,8 +112,8 @@ def _largest_size(data: Dataset, sample: Dataset, latent: Latent, min_rows: int)
         sample.n_samples / max(ROWS_EACH, 2 * min_rows),
         people / max(2 * min_rows, 1),
         max(room / numbers, 4),
-        SEARCH_WORK / budgets.work(sample, 1),
-        max(WHOLE_WORK / budgets.work(data, 1), 32),
+        max(SEARCH_WORK / (len(sample) * _work_per_pair(data)), 4),
+        max(WHOLE_WORK / (len(data) * _work_per_pair(data)), 32),
     )
     return max(1, int(min(bounds)))
 

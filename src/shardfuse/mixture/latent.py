@@ -20,6 +20,7 @@ from shardfuse.statistics.moments import FullMoments
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array, Table
 
+MAX_SCORE = 5  # in fitting, so that a wild value counts only as the most extreme one
 TRACE_ROWS = 0.01  # so little of a state is only what the prior let a component take of far rows
 
 
@@ -149,4 +150,5 @@ class _LatentRows:
         numbers = np.arange(*index.indices(len(self))) if isinstance(index, slice) else index
         place = (mix(self.keys + numbers.astype(np.uint64)) >> 11) * 2.0**-53
         own = np.ascontiguousarray(rows[latent.visible.positions[latent.index]])
-        return np.vstack([*latent.auto.layout.encode(own, place), rows[latent.passed]]).T
+        states, scores = latent.auto.layout.encode(own, place)
+        return np.vstack([states, scores.clip(-MAX_SCORE, MAX_SCORE), rows[latent.passed]]).T

@@ -12,7 +12,6 @@ from shardfuse.families.auto.coding import NumberCoding
 from shardfuse.families.auto.recoding import MAX_LABELS
 from shardfuse.families.auto.states import States
 from shardfuse.families.product import Product
-from shardfuse.fitting.budgets import COPIED_CELLS
 from shardfuse.fitting.cross_validation import Refitter
 from shardfuse.fitting.fit import FitOptions, check_size
 from shardfuse.fitting.predictive_size import fit_latent
@@ -29,7 +28,9 @@ from shardfuse.privacy.labels import ByColumn, count_codes, with_family, with_ra
 from shardfuse.privacy.profile import profiled
 from shardfuse.table import Array, Table
 
-CODING_ROWS, CODING_CELLS = 200_000, 2**23  # from which the codings are chosen
+# A larger table is fitted on a random sample. In the same time that affords many more components
+# than all its rows would, which gains more than the rows left out.
+MOST_ROWS, MOST_CELLS = 200_000, 2**22
 SCORED_ROWS = 30_000  # give the training score of a larger table
 TALLIED_ROWS = 50_000
 
@@ -38,19 +39,19 @@ def fit_and_release_auto(table: Table, family: Product, options: FitOptions) -> 
     """Fit one table, and return a model that may be sent."""
     min_rows, rng = options.min_rows, np.random.default_rng(options.seed)
     data = prepare(table, family, min_rows, sort=True)
+    total = data.weight
+    data = subsample(data, max(min(MOST_ROWS, MOST_CELLS // len(family.columns)), 5000), rng)
     refuse_small_shard(data, min_rows)
     if options.init is None:
         listed = with_rare_labels_pooled(one_shard(data), data.family, min_rows, MAX_LABELS)
-        data = _with_codings(with_family(data, listed), min_rows, rng)
+        data = _with_codings(with_family(data, listed), min_rows)
         check_size(options.components, data.family)
     latent, rows = Latent(data.family), latent_dataset(data, options.seed)
     if options.init is not None:
         check_start(options.init, min_rows)
         rows = without_states(rows, rare_states(one_shard(rows), min_rows))
     run = fit_latent(rows, latent, options)
-    model = release_latent(
-        one_shard(rows), latent, run, data.weight, min_rows, options.init is None
-    )
+    model = release_latent(one_shard(rows), latent, run, total, min_rows, options.init is None)
     scored = subsample(data, SCORED_ROWS, rng).table
     loglik = np.average(Scorer(model, scored).log_densities(), weights=scored.row_weights())
     record = Record(
@@ -65,12 +66,11 @@ def fit_and_release_auto(table: Table, family: Product, options: FitOptions) -> 
     return profiled(model, table, data, min_rows, None if options.max_iter == 1 else refitter)
 
 
-def _with_codings(data: Dataset, min_rows: int, rng: np.random.Generator) -> Dataset:
+def _with_codings(data: Dataset, min_rows: int) -> Dataset:
     family, auto = data.family, Latent(data.family).auto
-    sample = subsample(data, min(CODING_ROWS, CODING_CELLS // len(family.columns)), rng)
-    columns = dict(zip(family.columns, sample.table.rows().T, strict=True))
+    columns = dict(zip(family.columns, data.table.rows().T, strict=True))
     codings = {
-        name: number_coding(sample, columns[name].copy(), min_rows)
+        name: number_coding(data, columns[name].copy(), min_rows)
         if isinstance(coding, NumberCoding)
         else coding
         for name, coding in auto.codings.items()
@@ -87,7 +87,7 @@ def latent_dataset(data: Dataset, seed: int) -> Dataset:
         index = np.arange(len(table)).repeat(copies)
         table = replace(table.take(index), weights=(weights / copies)[index])
     table, layout = latent.table(table, seed), latent.auto.layout
-    if len(table) * len(table.columns) <= COPIED_CELLS:
+    if len(table) * len(table.columns) <= 3 * MOST_CELLS:
         table = table.take(slice(None))
     own = data.has_missing[data.family.positions[latent.index]]
     scores = [own[j] or len(coding.piles) > 0 for j, coding in layout.scored.items()]
@@ -141,6 +141,7 @@ def release_latent(
     """Return the model in the data's own columns, once its latent groups have passed the gate."""
     statistics, disclosure = release_statistics(shards, run, min_rows)
     statistics = latent.visible_statistics(heaviest_first(statistics) if sort else statistics)
+    statistics = statistics.scaled(rows / statistics.weight.sum())
     mixture = latent.estimate(statistics)
     disclosure = replace(
         disclosure,

@@ -34,6 +34,7 @@ def number_coding(data: Dataset, x: Array, min_rows: int) -> NumberCoding:
     listed[np.flatnonzero(listed)[twins]] = False  # one interval can list only one value
     few = listed.sum() <= FEW_VALUES and counts[listed].sum() >= NEARLY_ALL * counts.sum()
     piled = listed & (few | (counts >= DOMINANT * counts.sum()))
+    piled |= listed & (np.abs(values) > 2.0**50 * 10.0**-decimals)  # too far out for an interval
     others = Histogram(decimals, values[listed & ~piled], counts[listed & ~piled])
     others = _with_bins(others, data, x, rows[~listed[codes[rows]]], min_rows)
     if not others.total:
@@ -45,6 +46,7 @@ def _size(data: Dataset, rows: Array) -> float:
     return float(Headcount.of(data, np.zeros(len(data), dtype=np.intp), 1, rows).size[0])
 
 
+@np.errstate(over="ignore")
 def _decimals(data: Dataset, x: Array, rows: Array, min_rows: int) -> int:
     """Return the decimals that all but too few of the values are written with.
 
@@ -62,7 +64,7 @@ def _decimals(data: Dataset, x: Array, rows: Array, min_rows: int) -> int:
         exact = (error <= 1e-14 * np.abs(x[rows])) | (
             round_to(x[rows], decimals).astype(np.float32) == x[rows]
         )
-        few = 2 * np.count_nonzero(~exact) < np.count_nonzero(~np.isnan(x))
+        few = 10 * np.count_nonzero(~exact) < np.count_nonzero(~np.isnan(x))
         if not len(rows := rows[~exact]) or (few and too_few(_size(data, rows), min_rows)):
             return decimals
     return most

@@ -109,9 +109,7 @@ def _ascending(entry: dict[str, Any], key: str, decimals: int) -> Array:
     if key not in entry:
         return np.zeros(0)
     values = read_numbers(entry, key, None)
-    in_range = len(values) <= MAX_CATEGORIES and np.abs(values).max() <= min(
-        2 * MAX_MAGNITUDE, 2.0**52 * 10.0**-decimals
-    )
+    in_range = len(values) <= MAX_CATEGORIES and np.abs(values).max() <= 2 * MAX_MAGNITUDE
     if not in_range or not (np.diff(np.rint(values / 10.0**-decimals)) > 0).all():
         raise ShardfuseError(
             f"{key!r} must be at most {MAX_CATEGORIES:,} numbers that ascend when rounded"
