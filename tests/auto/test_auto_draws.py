@@ -97,3 +97,11 @@ def test_a_wild_value_spoils_nothing(people):
     clean, model = (shardfuse.fit(table, "auto", 8) for table in (rows, wild))
     assert model.logpdf(test).mean() > clean.logpdf(test).mean() - 0.2
     assert model.sample(5000, frame="pandas").pressure.max() < 250
+
+
+def test_values_stay_on_their_grid():
+    parts = np.random.default_rng(0).lognormal(4, 0.6, (2, 150, 2)).round() * [5, 0.25]
+    model = shardfuse.combine([shardfuse.fit(rows, "auto") for rows in parts])
+    filled = shardfuse.impute(model, np.where(np.eye(2), np.nan, parts[0, :2]))
+    for rows in (model.sample(2000), filled):
+        assert not (rows % [5, 0.25]).any()

@@ -6,7 +6,7 @@ import numpy as np
 
 from shardfuse.engine.dataset import Dataset
 from shardfuse.families.auto.coding import NumberCoding
-from shardfuse.families.auto.histogram import Histogram, best_bins, round_to
+from shardfuse.families.auto.histogram import Histogram, best_bins, common_spacing, round_to
 from shardfuse.privacy import MIN_ROWS
 from shardfuse.privacy.counting import Headcount, too_few
 from shardfuse.table import Array
@@ -15,6 +15,7 @@ FEW_VALUES = 12  # if they are nearly all that a column holds, each is a state
 NEARLY_ALL = 0.95
 DOMINANT = 0.2  # the share from which a value is a state in any column
 MAX_LISTED = 512
+MIN_SPACED_VALUES = 10  # fewer may share a divisor by chance
 CANDIDATE_EDGES = 128  # by rank, and half as many again by width
 WILD_EXCESS = 10  # times the median excess in an outer bin, past which a value cannot widen it
 
@@ -39,6 +40,8 @@ def number_coding(data: Dataset, x: Array, min_rows: int) -> NumberCoding:
     others = _with_bins(others, data, x, rows[~listed[codes[rows]]], min_rows)
     if not others.total:
         return NumberCoding.of_piles(values[piled], decimals)
+    if len(values) >= MIN_SPACED_VALUES:
+        others = replace(others, spacing=common_spacing(values / others.step))
     return NumberCoding(values[piled], others)
 
 

@@ -68,7 +68,13 @@ class NumberCoding:
         return np.where(pile < 0, len(self.piles) + np.isnan(x), pile)
 
     def as_listed(self, x: Array) -> Array:
-        return self.others.as_listed(self.others.as_listed(x, self.others.values), self.piles)
+        """Return rounded values as they would be drawn."""
+        others = self.others
+        return np.where(
+            others.find(x, self.piles) < 0,
+            others.as_listed(others.spaced(x), others.values),
+            others.as_listed(x, self.piles),
+        )
 
     def values(self, states: Array) -> Array:
         """Return each state's pile, or NaN."""

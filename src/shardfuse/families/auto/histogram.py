@@ -30,6 +30,7 @@ class Histogram:
     value_counts: Array = field(default_factory=_empty)
     edges: Array = field(default_factory=_empty)
     bin_counts: Array = field(default_factory=_empty)
+    spacing: int = 1  # every value was a multiple of so many steps, and so is every draw
     warp: Array | None = None  # the score that each of `WARP_GRID` becomes; see `calibrated`
 
     @property
@@ -48,6 +49,16 @@ class Histogram:
 
     def rounded(self, x: Array) -> Array:
         return round_to(x, self.decimals)
+
+    def spaced(self, x: Array) -> Array:
+        """Move values to the nearest multiple of the spacing that is within the range."""
+        if self.spacing == 1:
+            return x
+        unit = self.spacing * self.step
+        low, high = np.array(self.range) / unit
+        return self.rounded(
+            np.clip(np.rint(x / unit), np.ceil(low - 1e-6), np.floor(high + 1e-6)) * unit
+        )
 
     def find(self, x: Array, listed: Array) -> Array:
         """Return the index of the listed value that rounds as each of `x` does, or else -1."""
@@ -102,7 +113,7 @@ class Histogram:
         if self.warp is not None:
             scores = _extended(scores, self.warp, WARP_GRID)
         points = np.interp(ndtr(scores) * self.total, self._cumulative, self._knots)
-        values = np.clip(self.rounded(points), *self.range)
+        values = self.spaced(np.clip(self.rounded(points), *self.range))
         return self.as_listed(values, self.values), np.clip(
             (points - values) / self.step + 0.5, 0, 1
         )
@@ -173,6 +184,13 @@ def round_to(x: Array, decimals: int) -> Array:
     with np.errstate(over="ignore"):
         rounded = np.rint(x * unit) / unit if decimals >= 0 else np.rint(x / unit) * unit
     return np.where(np.isinf(rounded), x, rounded) + 0.0
+
+
+def common_spacing(units: Array) -> int:
+    """Return the greatest common divisor of values in steps, or 1 if floats cannot tell it."""
+    if not np.abs(units).max(initial=0) < 2**50:
+        return 1
+    return max(1, int(np.gcd.reduce(np.rint(units).astype(np.int64))))
 
 
 def best_bins(edges: Array, below: Array, least: float) -> Array:

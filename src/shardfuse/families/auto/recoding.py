@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardfuse.families.auto.coding import MISSING, OTHER, Coding, LabelCoding, NumberCoding
-from shardfuse.families.auto.histogram import Histogram, best_bins, round_to
+from shardfuse.families.auto.histogram import Histogram, best_bins, common_spacing, round_to
 from shardfuse.families.auto.layout import Layout
 from shardfuse.statistics.groups import ratio
 from shardfuse.statistics.linalg import correlations, diagonal, outer
@@ -60,9 +60,22 @@ def pooled_numbers(codings: Sequence[NumberCoding], counts: Sequence[Array]) -> 
     rest = ~is_pile & ~listed & (rows > 0)
     parts = [(c.others, scale) for c, scale in zip(codings, scales, strict=True) if scale > 0]
     edges, bin_counts = _pooled_bins(parts, round_to(values[rest], decimals), rows[rest], decimals)
-    others = Histogram(decimals, values[listed], rows[listed], edges, bin_counts)
+    others = Histogram(
+        decimals,
+        values[listed],
+        rows[listed],
+        edges,
+        bin_counts,
+        _pooled_spacing(codings, decimals),
+    )
     piles = values[is_pile]
     return NumberCoding(piles, others) if others.total else NumberCoding.of_piles(piles, decimals)
+
+
+def _pooled_spacing(codings: Sequence[NumberCoding], decimals: int) -> int:
+    step = 10.0**-decimals
+    grids = [[c.others.spacing * c.others.step] if c.has_scores else c.piles for c in codings]
+    return common_spacing(np.concatenate(grids) / step)
 
 
 def _largest(amounts: Array, most: int) -> Array:

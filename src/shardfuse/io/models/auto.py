@@ -25,7 +25,8 @@ def write_codings(auto: Any) -> dict[str, Any]:
             arrays = {"piles": coding.piles}
             if coding.has_scores:
                 arrays |= {key: getattr(coding.others, key) for key in _ARRAYS}
-            entries[name] = {"decimals": int(coding.others.decimals)} | {
+            spacing = {"spacing": coding.others.spacing} if coding.others.spacing > 1 else {}
+            entries[name] = {"decimals": int(coding.others.decimals), **spacing} | {
                 key: np.ascontiguousarray(values, np.float64)
                 for key, values in arrays.items()
                 if len(values)
@@ -99,7 +100,9 @@ def _numbers(entry: dict[str, Any]) -> NumberCoding:
         read_numbers(entry, key, (count,), least=0) if count > 0 else np.zeros(0)
         for key, count in (("value_counts", len(values)), ("bin_counts", len(edges) - 1))
     )
-    others = Histogram(decimals, values, value_counts, edges, bin_counts)
+    if not 1 <= (spacing := read_value(entry, "spacing", int, default=1)) < 2**50:
+        raise ShardfuseError("'spacing' must be a whole number from 1")
+    others = Histogram(decimals, values, value_counts, edges, bin_counts, spacing)
     if not others.total < 1e100:
         raise ShardfuseError("the counts must sum to less than 1e100")
     return NumberCoding(piles, others) if others.total else NumberCoding.of_piles(piles, decimals)
