@@ -90,6 +90,29 @@ def boosted(train, test):
     return pd.DataFrame(filled)
 
 
+def kept_effects(real, drawn):
+    """Regress each numeric column's ranks on all other columns, in real rows and in drawn ones.
+
+    Returns the slope of the drawn coefficients on the real ones, for numbers and for labels.
+    """
+    numeric = real.select_dtypes("number").columns
+    both = pd.concat([real, drawn], keys=["real", "drawn"])
+    ranks, labels = both[numeric].rank(pct=True).fillna(0.5), both.drop(columns=numeric)
+    if labels.shape[1]:
+        labels = pd.get_dummies(labels, dummy_na=True).astype(float)
+    design = pd.concat([ranks, labels], axis=1)
+    design = design.loc[:, design.loc["real"].std() > 0.1]
+    design = (design - design.loc["real"].mean()) / design.loc["real"].std()
+    slopes = []
+    for side in ("real", "drawn"):
+        # With a slight ridge, as a column's indicators sum to 1.
+        precision = np.linalg.inv(design.loc[side].cov() + 0.01 * np.eye(design.shape[1]))
+        slopes.append(np.eye(len(precision)) - precision / np.diag(precision)[:, None])
+    is_number = design.columns.isin(numeric)
+    parts = [[own[is_number][:, kind] for own in slopes] for kind in (is_number, ~is_number)]
+    return [(a * b).sum() / (a * a).sum() if a.size else np.nan for a, b in parts]
+
+
 def one_table(path, folder, arf_python):
     table = read(path)
     site = table.pop("site").astype(str)
@@ -102,13 +125,14 @@ def one_table(path, folder, arf_python):
     seconds += run("combine", *folder.glob("site*.json"), "-o", model)
     seconds += run("sample", model, "-n", DRAWS, "-o", drawn)
     filling = run("impute", model, holes, "-o", filled)
+    kept = kept_effects(train, shardfuse.load(model).sample(100_000, frame="pandas"))
     ours, peer = detection(test, read(drawn)), [np.nan, np.nan]
     if arf_python:
         train.to_csv(whole := folder / "all.csv", index=False)
         peer[1] = cpu_seconds(arf_python, Path(__file__).with_name("arf.py"), whole, DRAWS, drawn)
         peer[0] = detection(test, read(drawn))
     skills = [skill(train, test, guess) for guess in (read(filled), boosted(train, test))]
-    return site.nunique() - 1, ours, peer[0], *skills, seconds, peer[1], filling
+    return site.nunique() - 1, ours, peer[0], *skills, *kept, seconds, peer[1], filling
 
 
 def main():
@@ -122,12 +146,13 @@ def main():
         paths = {path.name.split(".")[0]: path for path in sorted(args.data.glob(pattern))}
         return [(name, path) for name, path in paths.items() if name in (args.names or paths)]
 
-    header("Table", "Sites", "AUC", "ARF", "Skill", "Boosting", "CPU s", "ARF", "impute, CPU s")
+    quality = "AUC", "ARF", "Skill", "Boosting", "Slopes: numbers", "labels"
+    header("Table", "Sites", *quality, "CPU s", "ARF", "impute, CPU s")
     for name, path in chosen("tables/*.csv.gz"):
         with tempfile.TemporaryDirectory() as folder:
             sites, *figures = one_table(path, Path(folder), args.arf_python)
         row(
-            name, str(sites), *(f"{x:.3f}" for x in figures[:4]), *(f"{x:.1f}" for x in figures[4:])
+            name, str(sites), *(f"{x:.3f}" for x in figures[:6]), *(f"{x:.1f}" for x in figures[6:])
         )
     header("Binary set", "Test log-likelihood")
     for name, path in chosen("binary/*.npz"):

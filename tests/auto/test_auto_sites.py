@@ -1,6 +1,7 @@
 """Sites that agreed on nothing, the model file, and the other commands."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -147,6 +148,22 @@ def test_other_families_combine_with_overlapping_columns(family):
         assert facts["std"] == pytest.approx(rows[name].std(), rel=0.1)
     with pytest.raises(ShardfuseError, match="no column in common"):
         shardfuse.combine([first, shardfuse.fit(rows[["c"]], family)])
+
+
+def test_unnamed_columns_must_be_the_same():
+    rows = np.random.default_rng(0).normal(size=(40, 3))
+    with pytest.raises(ShardfuseError, match="no names to match"):
+        shardfuse.combine([shardfuse.fit(rows[:20]), shardfuse.fit(rows[20:, :2])])
+
+
+def test_a_constant_without_a_resolution_gets_that_of_its_digits():
+    """Version 1 stored a resolution of 0 for a constant column."""
+    models = [shardfuse.fit(np.c_[np.arange(20) % 7 + i, [2.5] * 20], "gaussian") for i in (0, 1)]
+    old = [
+        replace(m, family=replace(m.family, resolution=np.array([1.0, 0])), disclosure=None)
+        for m in models
+    ]
+    assert shardfuse.combine(old).family.resolution.tolist() == [1, 0.1]
 
 
 def test_the_default_points_to_auto_in_one_warning(people):

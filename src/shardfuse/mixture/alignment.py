@@ -16,7 +16,7 @@ from shardfuse.families.product import Product
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.labels import POOL, label_positions, listing, move_labels
 from shardfuse.mixture.mixture import Mixture
-from shardfuse.mixture.widening import union_family, widened
+from shardfuse.mixture.widening import check_linked, union_family, widened
 from shardfuse.statistics.moments import DiagonalMoments
 from shardfuse.statistics.resolution import written_precision
 from shardfuse.table import Array, column_key
@@ -64,12 +64,6 @@ def _mismatch(name: str, family: Product, other_name: str, other: Product) -> Sh
         for f in (family, other)
     )
     start = f"{name} and {other_name} do not belong together:"
-    for has, lacks, holder in ((ours, theirs, name), (theirs, ours, other_name)):
-        if extra := [has[key][0] for key in has if key not in lacks]:
-            shown = ", ".join(map(repr, extra[:5])) + (", ..." if len(extra) > 5 else "")
-            return ShardfuseError(
-                f"{start} only {holder} has column(s) {shown}; fit both with the same --columns"
-            )
     column, mine, yours = next(
         (column, factor, theirs[key][1])
         for key, (column, factor) in ours.items()
@@ -202,29 +196,10 @@ def _with_constants_resolved(model: Fitted) -> Fitted:
     return replace(model, family=replace(family, resolution=resolution))
 
 
-def _check_linked(names: Sequence[str], models: Sequence[Fitted]) -> None:
-    """Refuse models that no chain of shared columns joins, or unnamed columns that differ."""
-    layouts = {
-        frozenset(map(column_key, m.columns)): i for i, m in reversed(list(enumerate(models)))
-    }
-    if len(layouts) > 1 and any(model.record.unnamed_width for model in models):
-        first, second = sorted(layouts.values())[:2]
-        raise _mismatch(names[first], models[first].family, names[second], models[second].family)
-    reached = set(map(column_key, models[0].columns))
-    while linked := [keys for keys in layouts if not reached.isdisjoint(keys)]:
-        reached.update(*linked)
-        layouts = {keys: index for keys, index in layouts.items() if keys not in linked}
-    if layouts:
-        raise ShardfuseError(
-            f"{names[0]} and {names[min(layouts.values())]} do not belong together: they have no "
-            "column in common; check that they are models of the same table"
-        )
-
-
 def align(names: Sequence[str], models: Sequence[Fitted]) -> list[Fitted]:
     """Express all models in one family. `names` are for the error if there is none."""
     models = list(map(_with_constants_resolved, _without_unshared_blanks(models)))
-    _check_linked(names, models)
+    check_linked(names, models)
     if all(model.family.mixed for model in models):
         from shardfuse.mixture.reconciling import reconciled
 

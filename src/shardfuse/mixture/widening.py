@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from shardfuse.errors import ShardfuseError
 from shardfuse.families.base import Family
 from shardfuse.families.kernel import Parameters
 from shardfuse.families.product import Product
@@ -12,6 +14,42 @@ from shardfuse.mixture.fitted import Fitted
 from shardfuse.statistics.moments import Moments
 from shardfuse.statistics.statistics import Statistics
 from shardfuse.table import Array, column_key
+
+
+def check_linked(names: Sequence[str], models: Sequence[Fitted]) -> None:
+    """Refuse models that no chain of shared columns joins, or whose unnamed columns differ."""
+    layouts: dict[frozenset[str], str] = {}
+    for name, model in zip(names, models, strict=True):
+        layouts.setdefault(frozenset(map(column_key, model.columns)), name)
+    reached = set(next(iter(layouts)))
+    if any(model.record.unnamed_width for model in models):
+        problem = "their columns differ, and have no names to match them by"
+        del layouts[frozenset(reached)]
+    else:
+        problem = "they have no column in common"
+        while linked := [keys for keys in layouts if not reached.isdisjoint(keys)]:
+            reached.update(*linked)
+            layouts = {keys: name for keys, name in layouts.items() if keys not in linked}
+    for name in layouts.values():
+        raise ShardfuseError(
+            f"{names[0]} and {name} do not belong together: {problem}; check that they are models "
+            "of the same table, and fit both with the same --columns"
+        )
+
+
+def _holders(factors: Sequence[Family]) -> dict[str, int]:
+    return {column_key(name): i for i, factor in enumerate(factors) for name in factor.columns}
+
+
+def _new_and_home(factor: Family, holders: dict[str, int]) -> tuple[tuple[str, ...], int | None]:
+    """Return the factor's columns that are not held yet, and the holder of its others, if any."""
+    homes = [holders.get(column_key(name)) for name in factor.columns]
+    new = tuple(name for name, home in zip(factor.columns, homes, strict=True) if home is None)
+    return new, next((home for home in homes if home is not None), None)
+
+
+def _can_join(factor: Family, home: Family) -> bool:
+    return factor.spec == home.spec and factor.has_marginals and not factor.labelled
 
 
 def union_family(families: Sequence[Product]) -> Product:
@@ -22,73 +60,47 @@ def union_family(families: Sequence[Product]) -> Product:
     factors: list[Family] = []
     names: dict[str, str] = {}
     for family in families:
-        holders = {column_key(c): i for i, f in enumerate(factors) for c in f.columns}
-        by_spec = {f.spec: i for i, f in enumerate(factors)}
+        holders, by_spec = _holders(factors), {f.spec: i for i, f in enumerate(factors)}
         for factor in family.factors:
-            keys = list(map(column_key, factor.columns))
-            if not (
-                new := [
-                    c for c, key in zip(factor.columns, keys, strict=True) if key not in holders
-                ]
-            ):
-                continue
-            home = next((holders[key] for key in keys if key in holders), by_spec.get(factor.spec))
-            if (
-                home is None
-                or factor.labelled
-                or not factor.has_marginals
-                or factors[home].spec != factor.spec
-            ):
-                factors.append(replace(factor, columns=tuple(new)))
-            else:
+            new, home = _new_and_home(factor, holders)
+            home = by_spec.get(factor.spec) if home is None else home
+            if new and home is not None and _can_join(factor, factors[home]):
                 factors[home] = factors[home].bind([*factors[home].columns, *new], {})[0]
+            elif new:
+                factors.append(replace(factor, columns=new))
         names |= {column_key(c): c for c in family.columns if column_key(c) not in names}
     return Product(tuple(names.values()), tuple(factors), np.zeros(len(names)))
 
 
 def widened(model: Fitted, union: Product) -> Fitted:
     """Add the union's other columns to a model, as columns in which it saw no value."""
-    own = model.family
-    holders = {column_key(c): i for i, f in enumerate(own.factors) for c in f.columns}
+    own, holders = model.family, _holders(model.family.factors)
     if not (extra := [name for name in union.columns if column_key(name) not in holders]):
         return model
     factors, parts = list(own.factors), list(own.split(model.parameters))
     levels = [model.own_statistics(), *([] if model.detail is None else [model.detail])]
     blocks = [list(level.blocks) for level in levels]
     for factor in union.factors:
-        if not (new := [name for name in factor.columns if column_key(name) not in holders]):
-            continue
-        index = next((holders[k] for k in map(column_key, factor.columns) if k in holders), None)
-        if index is None or factors[index].spec != factor.spec or not factor.has_marginals:
-            factors.append(
-                replace(factor, columns=tuple(new)).bind(new, {})[0]
-                if factor.labelled
-                else replace(factor, columns=tuple(new))
-            )
+        new, home = _new_and_home(factor, holders)
+        if new and home is not None and _can_join(factor, factors[home]):
+            width = len(factors[home].columns)
+            wide = factors[home] = replace(factor, columns=(*factors[home].columns, *new))
+            parts[home] = _placed(parts[home], _made_up(wide, levels[0]), width)
             for level, some in zip(levels, blocks, strict=True):
-                some.append(_unobserved(factors[-1], level))
-            parts.append(_made_up(factors[-1], levels[0]))
-            continue
-        width = len(factors[index].columns)
-        wide = factors[index] = replace(factor, columns=(*factors[index].columns, *new))
-        parts[index] = {
-            k: _placed(parts[index][k], v, width) for k, v in _made_up(wide, levels[0]).items()
-        }
-        for level, some in zip(levels, blocks, strict=True):
-            pairs = zip(
-                vars(some[index]).values(), vars(_unobserved(wide, level)).values(), strict=True
-            )
-            some[index] = type(some[index])(*(_placed(a, b, width) for a, b in pairs))
-    family = Product(
-        (*own.columns, *extra), tuple(factors), np.pad(own.resolution, (0, len(extra)))
-    )
-    statistics, *detail = map(Statistics.with_blocks, levels, blocks)
+                empty = _unobserved(wide, level)
+                some[home] = replace(empty, **_placed(vars(some[home]), vars(empty), width))
+        elif new:
+            added = factor.bind(new, {})[0] if factor.labelled else replace(factor, columns=new)
+            factors.append(added)
+            parts.append(_made_up(added, levels[0]))
+            for level, some in zip(levels, blocks, strict=True):
+                some.append(_unobserved(added, level))
+    resolution = np.pad(own.resolution, (0, len(extra)))
+    family = Product((*own.columns, *extra), tuple(factors), resolution)
+    statistics, detail, *_ = *map(Statistics.with_blocks, levels, blocks), None
+    parameters = family.join(parts)
     return replace(
-        model,
-        family=family,
-        parameters=family.join(parts),
-        statistics=statistics,
-        detail=next(iter(detail), None),
+        model, family=family, parameters=parameters, statistics=statistics, detail=detail
     )
 
 
@@ -107,14 +119,15 @@ def _made_up(factor: Family, like: Statistics) -> Parameters:
     return factor.estimate(_unobserved(factor, like), np.zeros(len(factor.columns)))
 
 
-def _placed(own: Array, wide: Array, width: int) -> Array:
-    """Write an array over `width` columns into the leading columns of one over more."""
-    if own.ndim == 1:
-        return own
-    wide = np.array(wide)
-    if own.ndim == 3:
-        wide[:, :width, :width] = own
-    else:
-        by_feature = own.reshape(len(own), -1, width)
-        wide.reshape(len(own), by_feature.shape[1], -1)[:, :, :width] = by_feature
-    return wide
+def _placed(own: dict[str, Any], wide: dict[str, Any], width: int) -> dict[str, Any]:
+    """Write arrays over `width` columns into the leading columns of their like over more."""
+    placed = {
+        name: np.array(own[name] if v.ndim == 1 else v, order="C") for name, v in wide.items()
+    }
+    for name, values in placed.items():
+        if values.ndim == 3:
+            values[:, :width, :width] = own[name]
+        elif values.ndim == 2:
+            by_feature = own[name].reshape(len(values), -1, width)
+            values.reshape(*by_feature.shape[:2], -1)[:, :, :width] = by_feature
+    return placed
