@@ -27,7 +27,7 @@ class RowMeans(Moments):
 
 
 @impute_moments.register
-def _nothing_to_impute(moments: RowMeans, own: Array, n_samples: float) -> RowMeans:
+def _nothing_to_impute(moments: RowMeans, *_: object) -> RowMeans:
     return moments
 
 
