@@ -73,6 +73,21 @@ def test_a_target_is_predicted_without_its_own_value(model, people):
     assert (labels.group_predicted == people.group).all() and labels.group_probability.min() > 0.5
 
 
+def test_a_column_that_the_table_lacks_counts_as_missing(model, people):
+    holes = people.assign(height=np.nan)
+    with pytest.warns(shardfuse.ShardfuseWarning, match="no column 'group'"):
+        filled = shardfuse.impute(model, holes.drop(columns="group"))
+    assert filled.height.equals(shardfuse.impute(model, holes.assign(group=None)).height)
+    with pytest.raises(shardfuse.ShardfuseError, match="no column"):
+        shardfuse.impute(model, people[["note"]])
+
+
+def test_an_unlisted_label_is_kept_and_named(model, people):
+    with pytest.warns(shardfuse.ShardfuseWarning, match=r"does not list.*'TALL'"):
+        filled = shardfuse.impute(model, people.assign(group="TALL", height=np.nan))
+    assert set(filled.group) == {"TALL"} and filled.height.corr(people.height) > 0.95
+
+
 def test_draws_follow_the_seed(model, people):
     holes = people.assign(height=np.nan)
     first, again, other = (shardfuse.impute(model, holes, draw=True, seed=s) for s in (1, 1, 2))

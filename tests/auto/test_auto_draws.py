@@ -35,7 +35,7 @@ def test_a_weak_association_between_labels_survives():
     event = np.arange(600) // 2 < np.where(treated, 27, 51)
     rows = pd.DataFrame({"age": rng.integers(20, 80, 600), "arm": treated, "event": event})
     drawn = shardfuse.fit(rows, "auto").sample(40_000, frame="pandas")
-    rates = (drawn.event == "True").groupby(drawn.arm == "True").mean()
+    rates = drawn.event.groupby(drawn.arm).mean()
     np.testing.assert_allclose(rates, [0.17, 0.09], atol=0.02)
 
 
@@ -57,6 +57,9 @@ def test_given_values_condition_the_draws(combined):
     drawn = combined.sample(4000, given={"sex": "M", "age": 70, "smoker": 1}, frame="pandas")
     assert set(drawn.age) == {70} and drawn.births.isna().mean() > 0.9
     assert drawn.pressure.mean() == pytest.approx(147, abs=2.5)
+    assert list(drawn.sex.cat.categories) == ["F", "M"]
+    with pytest.raises(shardfuse.ShardfuseError, match="whole numbers"):
+        combined.sample(1, given={"age": 70.5})
 
 
 def test_imputed_cells_are_valid_and_intervals_cover(combined, people):

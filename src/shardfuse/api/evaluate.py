@@ -20,7 +20,6 @@ from shardfuse.diagnostics.tally import Tallied, Tally, tally_source
 from shardfuse.errors import CheckFailed, ShardfuseError, UsageError, warn
 from shardfuse.io.tables.cells import listed
 from shardfuse.io.tables.options import ReadOptions
-from shardfuse.mixture.labels import POOL
 from shardfuse.parallel.scheduler import open_workers
 from shardfuse.parallel.threads import limit_cores
 from shardfuse.parallel.workers import or_raise
@@ -141,11 +140,7 @@ def _result(
     is_empty = np.any([tally.n_missing == tally.lines for _, tally in tallies], axis=0)
     if lost := list(compress(model.columns, is_empty & ~model.unseen())):
         warn(f"no values in {listed(lost)} in a {split} table, so {name} is not scored on them")
-    for column, counts in (unlisted := whole.unlisted.by_column()).items():
-        # Where rare labels were pooled, a few more of them are no news.
-        pooled = POOL in model.family.labels[column] and model.disclosure
-        if new := [s for s, n in counts.items() if not pooled or n >= pooled.min_rows]:
-            warn(f"{name} does not list the label(s) {listed(new)} in column {column!r}")
+    whole.unlisted.warn(name, model)
     return Evaluation(
         model=name,
         split=split,
@@ -160,7 +155,7 @@ def _result(
         empty_columns=list(compress(model.columns, is_empty)),
         tables=[_table_result(model, table, tally) for table, tally in tallies],
         unlisted=whole.unlisted.lines,
-        unlisted_labels=unlisted,
+        unlisted_labels=whole.unlisted.by_column(),
     )
 
 

@@ -19,6 +19,19 @@ def library_of(data: Any) -> Frame | None:
     return "arrow" if hasattr(type(data), "__arrow_c_stream__") else None
 
 
+def with_booleans(block: Columns) -> Columns:
+    """Turn each column whose only labels are True and False into Booleans."""
+    import pyarrow as pa
+
+    def typed(column: Any) -> Any:
+        if not (isinstance(column, tuple) and column[1] and {"False", "True"} >= set(column[1])):
+            return column
+        codes, labels = column
+        return pa.array([label == "True" for label in labels]).take(pa.array(codes, mask=codes < 0))
+
+    return {name: typed(column) for name, column in block.items()}
+
+
 def to_frame(blocks: Iterable[Columns], library: Frame) -> Any:
     """Join blocks of the same columns. Labels become a categorical column."""
     import pyarrow as pa
@@ -36,7 +49,8 @@ def to_frame(blocks: Iterable[Columns], library: Frame) -> Any:
     if library != "pandas":
         return table if library == "arrow" else module.from_arrow(table)
     frame = table.to_pandas()
+    nullable = {pa.int64(): module.Int64Dtype(), pa.bool_(): module.BooleanDtype()}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if column.null_count and column.type == pa.int64():  # pandas would make it floats
-            frame[name] = column.to_pandas(types_mapper={pa.int64(): module.Int64Dtype()}.get)
+        if column.null_count and column.type in nullable:  # or they would be floats or objects
+            frame[name] = column.to_pandas(types_mapper=nullable.get)
     return frame

@@ -1,5 +1,6 @@
 """Fill in a table's missing cells, and predict one column from the others."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,7 +13,9 @@ from shardfuse.api.frames import Frame, library_of, to_frame
 from shardfuse.api.loading import as_model
 from shardfuse.api.model import BY_CONTENT, Model
 from shardfuse.api.sampling import column_index, typed_column
+from shardfuse.diagnostics.unlisted import Unlisted
 from shardfuse.engine.conditionals import Conditionals, block_rows, from_the_rest
+from shardfuse.engine.validation import conform
 from shardfuse.errors import ShardfuseError, UsageError, check_least, warn
 from shardfuse.io.output import PathName
 from shardfuse.io.shards import selection_for
@@ -21,7 +24,6 @@ from shardfuse.io.tables.filling import Filler, without_absent
 from shardfuse.io.tables.opening import open_source
 from shardfuse.io.tables.options import ReadOptions
 from shardfuse.io.tables.writing import Columns
-from shardfuse.mixture.labels import label_positions, recode
 from shardfuse.mixture.predictive import LabelPrediction
 from shardfuse.parallel.threads import in_threads, limit_cores
 from shardfuse.progress import report
@@ -62,11 +64,12 @@ class Imputer:
 
     def blocks(self, filler: Filler, as_text: bool = False) -> Iterator[Columns]:
         """Yield the filled table a block at a time, in bounded memory."""
-        model, done = self.model, 0
+        model, done, unlisted = self.model, 0, Unlisted()
         left = np.zeros(len(model.columns), dtype=bool)
         for block in filler.blocks():
             at = [model.columns.index(name) for name in block.columns]
-            rows = self._coded(block, at)
+            unlisted += Unlisted.of(model, table := self._widened(block, at))
+            rows = conform(table, model.family).rows()
             jobs = [(done + s.start, rows[s]) for s in block.spans(block_rows(model))]
             filled, *predicted = map(
                 np.concatenate, zip(*in_threads(self._fill, jobs), strict=True)
@@ -89,18 +92,16 @@ class Imputer:
             raise ShardfuseError(
                 f"{filler.source.name}: no rows of data; check the step that wrote it"
             )
+        unlisted.warn("the model", model)
         if left.any():
             names = listed(list(compress(model.columns, left)))
             warn(f"{filler.source.name}: left {names} unfilled, as the model knows no values there")
 
-    def _coded(self, block: Table, at: list[int]) -> Array:
-        """Return the block in the model's columns and numbering of labels."""
+    def _widened(self, block: Table, at: list[int]) -> Table:
+        """Return the block in the model's columns, of which it has these."""
         rows = np.full((len(block), len(self.model.columns)), np.nan)
         rows[:, at] = block.rows()
-        for name, labels in block.labels.items():
-            column = rows[:, self.model.columns.index(name)]
-            column[:] = recode(column, label_positions(labels, self.model.family.labels[name]))
-        return rows
+        return Table(block.name, self.model.columns, rows, labels=block.labels)
 
     def _fill(self, job: tuple[int, Array]) -> list[Array]:
         """Return the filled rows, and then the columns that `target` adds."""
@@ -168,11 +169,9 @@ def impute(
     if library is not None:
         return table
     columns = {name: np.asarray(table[name]) for name in table.column_names}
-    return (
-        columns
-        if filler.source.named or isinstance(data, str) or hasattr(data, "__fspath__")
-        else np.column_stack(list(columns.values()))
-    )
+    if filler.source.named or isinstance(data, str | os.PathLike):
+        return columns
+    return np.column_stack(list(columns.values()))
 
 
 def _like(original: Any, filled: Any, modelled: list[int]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardfuse.api.frames import Frame, to_frame
+from shardfuse.api.frames import Frame, to_frame, with_booleans
 from shardfuse.api.sampling import Given, draw_rows, sample_columns
 from shardfuse.engine.scoring import Scorer
 from shardfuse.io.models.files import write_model
@@ -75,7 +75,7 @@ class Model(Fitted):
         """
         with limit_cores():
             if frame is not None:
-                return to_frame(sample_columns(self, n, seed, given), frame)
+                return to_frame(map(with_booleans, sample_columns(self, n, seed, given)), frame)
             blocks = self.sample_blocks(n, seed, given)
             rows = np.concatenate([np.empty((0, len(self.columns))), *blocks])
         if not self.family.labels:

@@ -12,7 +12,7 @@ from shardfuse.families.base import VALUES
 from shardfuse.io.tables.cells import NumberFormat, listed, shown, to_label
 from shardfuse.io.tables.writing import Columns
 from shardfuse.mixture.fitted import Fitted
-from shardfuse.mixture.labels import without_pools
+from shardfuse.mixture.labels import POOL, without_pools
 from shardfuse.progress import report
 from shardfuse.table import Array, Table, column_key, label_codes
 
@@ -51,7 +51,8 @@ def sample_columns(model: Fitted, n: int, seed: int = 0, given: Given = None) ->
 def typed_column(model: Fitted, name: str, values: Array) -> Any:
     """Return values of one of the model's columns as labels, integers or floats."""
     if name in model.family.labels:
-        return label_codes(values), model.family.labels[name]
+        labels = model.family.labels[name]
+        return label_codes(values), labels[:-1] if labels[-1] == POOL else labels
     if name not in model.family.whole_ranges:
         return values
     import pyarrow as pa
@@ -71,6 +72,8 @@ def _given_row(model: Fitted, given: Mapping[Any, Any]) -> Array:
         row[0, index] = (
             _label(name, str(value), labels[name]) if name in labels else _number(name, str(value))
         )
+        if name in model.family.whole_ranges and row[0, index] % 1:
+            raise ShardfuseError(f"--given: {shown(name)} holds whole numbers, not {value}")
     if (
         Scorer(model, Table("--given", model.columns, row, labels=labels)).log_densities()[0]
         == -np.inf

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from shardfuse.errors import warn
+from shardfuse.io.tables.cells import listed
 from shardfuse.mixture.fitted import Fitted
+from shardfuse.mixture.labels import POOL
 from shardfuse.table import Table, label_codes
 
 
@@ -20,10 +23,10 @@ class Unlisted:
     def of(cls, model: Fitted, table: Table) -> "Unlisted":
         """Count them in a table that has the model's columns, in its order."""
         found, counts = np.zeros(len(table), dtype=bool), Counter[tuple[str, str]]()
-        listed = model.family.labels
-        for index in np.flatnonzero(~model.unseen()) if listed else ():
+        named = model.family.labels
+        for index in np.flatnonzero(~model.unseen()) if named else ():
             name, labels = model.columns[index], table.labels.get(table.columns[index], ())
-            known = set(listed.get(name, ()))
+            known = set(named.get(name, ()))
             if not (is_new := np.array([*(s not in known for s in labels), False])).any():
                 continue
             codes = np.concatenate([label_codes(table.rows(s)[:, index]) for s in table.spans()])
@@ -36,6 +39,13 @@ class Unlisted:
 
     def __add__(self, other: "Unlisted") -> "Unlisted":
         return Unlisted(self.lines + other.lines, self.counts + other.counts)
+
+    def warn(self, name: str, model: Fitted) -> None:
+        """Name the labels. Where rare ones were pooled, a few more of them are no news."""
+        for column, counts in self.by_column().items():
+            pooled = POOL in model.family.labels[column] and model.disclosure
+            if new := [s for s, n in counts.items() if not pooled or n >= pooled.min_rows]:
+                warn(f"{name} does not list the label(s) {listed(new)} in column {column!r}")
 
     def by_column(self) -> dict[str, dict[str, int]]:
         """Return each column's labels and their counts, commonest first."""

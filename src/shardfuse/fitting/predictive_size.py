@@ -7,6 +7,7 @@ import numpy as np
 from shardfuse.engine.dataset import Dataset
 from shardfuse.engine.e_step import rough_densities, summarise
 from shardfuse.engine.em import Run, Schedule, em
+from shardfuse.errors import warn
 from shardfuse.families.auto.states import States
 from shardfuse.families.capabilities import embed
 from shardfuse.fitting import budgets
@@ -56,7 +57,13 @@ def fit_latent(data: Dataset, latent: Latent, options: FitOptions) -> Run:
         WHOLE_WORK / 4, len(data) * start.components * _work_per_pair(data), 1, LAST_ITER
     )
     tol = TOL if options.tol is None else options.tol
-    return steps.run(data, start, options.max_iter or affordable, tol)
+    run = steps.run(data, start, options.max_iter or affordable, tol)
+    if options.init is None and options.components not in ("auto", run.mixture.components):
+        warn(
+            f"{data.table.name}: fitted {run.mixture.components} component(s), not "
+            f"{options.components}: the others held fewer rows than --min-rows {options.min_rows}"
+        )
+    return run
 
 
 def _work_per_pair(data: Dataset) -> float:
@@ -125,7 +132,8 @@ def _best_size(data: Dataset, size: int, steps: _Steps) -> Mixture:
     off once shards are combined.
     """
     units = np.arange(len(data)) if data.table.subjects is None else data.table.subjects
-    order = np.unique(units, return_inverse=True)[1]
+    _, first, person = np.unique(units, return_index=True, return_inverse=True)
+    order = first.argsort().argsort()[person]  # as the sorted rows have them, not as the file did
     held = (steps.rng.permutation(order.max() + 1) < HELD_OUT_SHARE * order.max())[order]
     if size == 1 or held.sum() < 2:
         return steps.from_clusters(data, size).mixture

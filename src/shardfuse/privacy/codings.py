@@ -62,11 +62,9 @@ def _decimals(data: Dataset, x: Array, rows: Array, min_rows: int) -> int:
     most = max(0, 8 - 6 * int((np.log10(high - low or magnitude) + 2.5) // 6))
     most = min(most, 13 - int(np.floor(np.log10(magnitude))), 150)
     for decimals in range(max(0, most - 20), most):
-        # The margin lets values that were stored in single precision keep their decimals.
-        error = np.abs(round_to(x[rows], decimals) - x[rows])
-        exact = (error <= 1e-14 * np.abs(x[rows])) | (
-            round_to(x[rows], decimals).astype(np.float32) == x[rows]
-        )
+        values, rounded = x[rows], round_to(x[rows], decimals)
+        exact = np.abs(rounded - values) <= 1e-14 * np.abs(values)
+        exact |= rounded.astype(np.float32) == values  # stored in single precision
         few = 10 * np.count_nonzero(~exact) < np.count_nonzero(~np.isnan(x))
         if not len(rows := rows[~exact]) or (few and too_few(_size(data, rows), min_rows)):
             return decimals
@@ -93,16 +91,21 @@ def _with_bins(listed: Histogram, data: Dataset, x: Array, rows: Array, min_rows
             break
         inner = np.delete(inner, min(small.argmax(), len(inner) - 1))
     if len(inner):
-        low, high = -_outer_edge(-ordered, 1 - inner[0]), _outer_edge(ordered, inner[-1]) + 1
-    else:  # neither side of the mean has enough rows, so both reach as far as the nearer one
-        middle = np.rint(ordered.mean())
-        distances = np.minimum(
-            np.abs(ordered - middle), min(middle - ordered[0], ordered[-1] - middle)
-        )
-        reach = _outer_edge(distances, 0)
-        low, high = middle - reach, middle + reach + 1
-    edges = round_to(np.concatenate([[low], inner, [high]]) * step, listed.decimals)
+        low, high = -_outer_edge(-ordered, 1 - inner[0]), _outer_edge(ordered, inner[-1])
+    else:
+        low, high = _only_bin(ordered)
+    edges = round_to(np.concatenate([[low], inner, [high + 1]]) * step, listed.decimals)
     return replace(listed, edges=edges, bin_counts=counted.weight * (data.n_samples / data.weight))
+
+
+def _only_bin(units: Array) -> tuple[float, float]:
+    """Return the ends of one bin. Neither side has enough rows, so both reach equally far."""
+    deviations = units - np.median(units)
+    most = WILD_EXCESS * (np.median(np.abs(deviations)) + 1)
+    middle = np.rint(np.median(units) + deviations.clip(-most, most).mean())
+    room = max(min(middle - units.min(), units.max() - middle), 0)
+    reach = _outer_edge(np.minimum(np.abs(units - middle), room), 0)
+    return middle - reach, middle + reach
 
 
 def _round_edges(ordered: Array, least: int) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardfuse.errors import ShardfuseError
+from shardfuse.errors import ShardfuseError, warn
 from shardfuse.io.tables.cells import listed, shown
 from shardfuse.io.tables.converting import Converter
 from shardfuse.io.tables.options import ReadOptions
@@ -98,14 +98,16 @@ def _numbers_for(values: Array, kind: Any) -> Any:
     return pa.array(values, from_pandas=True)
 
 
-def without_absent(selection: Selection, source: Source, name: str | None) -> Selection:
-    """Leave one column out of a selection, if the source has no column of that name."""
-    if name is None or not source.named or column_key(name) in map(column_key, source.names):
+def without_absent(selection: Selection, source: Source, target: str | None) -> Selection:
+    """Leave out the selected columns that a source lacks, with a warning for all but `target`."""
+    wanted, held = selection.columns or (), set(map(column_key, source.names))
+    absent = [name for name in wanted if column_key(name) not in held]
+    if not source.named or len(absent) == len(wanted):  # the reader says what is wrong, if anything
         return selection
+    if others := [name for name in absent if name != target]:
+        warn(f"{source.name}: no column {listed(others)}, so the others are filled without it")
     columns, numeric, labelled = (
-        tuple(other for other in names if other != name)
-        for names in (selection.columns or (), selection.numeric, selection.labelled)
+        tuple(name for name in names if column_key(name) in held)
+        for names in (wanted, selection.numeric, selection.labelled)
     )
-    if not columns:
-        raise ShardfuseError(f"{source.name}: no column {shown(name)} among {listed(source.names)}")
     return replace(selection, columns=columns, numeric=numeric, labelled=labelled)
