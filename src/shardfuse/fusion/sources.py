@@ -20,21 +20,22 @@ def impute(family: Product, sources: Statistics, groups: Array | None = None) ->
     if not sources.has_missing:
         return sources
     if groups is None:
-        return _impute_within(sources, same_cluster=False)
+        return _impute_within(family, sources, same_cluster=False)
     observed, parts = family.observed(sources) > 0, members(groups)
     lacking = [(observed[some].any(0) != observed.any(0)).any() for some in parts]
-    overall = _impute_within(sources, same_cluster=False) if any(lacking) else sources
+    overall = _impute_within(family, sources, same_cluster=False) if any(lacking) else sources
     imputed = [
-        _impute_within((overall if lacks else sources)[some], same_cluster=True)
+        _impute_within(family, (overall if lacks else sources)[some], same_cluster=True)
         for some, lacks in zip(parts, lacking, strict=True)
     ]
     return stack(imputed)[np.argsort(np.concatenate(parts))]
 
 
-def _impute_within(sources: Statistics, same_cluster: bool) -> Statistics:
+def _impute_within(family: Product, sources: Statistics, same_cluster: bool) -> Statistics:
+    n_samples = sources.n_samples
     return sources.with_blocks(
-        impute_moments(m, reliability(m, sources.effective_n, same_cluster), sources.n_samples)
-        for m in sources.blocks
+        impute_moments(m, reliability(m, sources.effective_n, same_cluster), n_samples, resolution)
+        for _, m, resolution in family.blocks(sources)
     )
 
 

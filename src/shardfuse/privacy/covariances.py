@@ -164,7 +164,7 @@ def _deviation_sums(
     They are the count beyond one standard deviation, and the weighted sums of 1, z and z^2 within.
     """
     table, columns = data.table, np.flatnonzero(std.any(0))
-    parts: list[Array | slice] = list(table.spans(2**20 // len(table.columns) + 1))
+    parts: list[Array | slice] = list(table.spans(2**20 // max(len(table.columns), len(std)) + 1))
     if most_rows is not None and len(data) > most_rows:
         parts = [np.sort(np.random.default_rng(0).choice(len(data), most_rows, replace=False))]
     visits = None if table.subjects is None else np.bincount(table.subjects)

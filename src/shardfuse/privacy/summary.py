@@ -163,7 +163,7 @@ def _from_component(
     own = 1.0 * np.vstack([np.ones_like(columns), ~cells])
     both = stack([component, erase_cells(family, groups, cells)])
     filled = both.with_blocks(
-        impute_moments(block, own[:, at], np.inf)
+        impute_moments(block, own[:, at], np.inf, family.resolution[at])
         for block, at in zip(both.blocks, family.positions, strict=True)
     )[1:]
     return with_counts_gathered(family, filled, component, columns, min_rows)

@@ -43,16 +43,21 @@ def blend_with_total(moments: SomeMoments, own: Array) -> SomeMoments:
 
 
 @singledispatch
-def impute_moments(moments: Moments, own: Array, n_samples: float) -> Moments:
+def impute_moments(
+    moments: Moments, own: Array, n_samples: float, resolution: Array | float = 0
+) -> Moments:
     """Keep a share `own` (K, n_columns) of each column's moments, and impute the rest.
 
-    `n_samples` is the effective number of rows behind all the components.
+    `n_samples` is the effective number of rows behind all the components. A column that varies
+    by far less than its `resolution` predicts nothing.
     """
     return blend_with_total(moments, own)
 
 
 @impute_moments.register
-def _impute_by_regression(moments: FullMoments, own: Array, n_samples: float) -> FullMoments:
+def _impute_by_regression(
+    moments: FullMoments, own: Array, n_samples: float, resolution: Array | float = 0
+) -> FullMoments:
     """Impute by ridge regression on a component's other columns.
 
     A component that keeps a share s of a column counts as s rows with that column and 1 - s rows
@@ -70,7 +75,8 @@ def _impute_by_regression(moments: FullMoments, own: Array, n_samples: float) ->
     # One row of independent columns, the ridge prior of Schafer (1997). Without it, a column that
     # hardly varies where another is observed would predict that one with a boundless slope.
     ridge = marginal.variance[0] / max(n_samples, 1)
-    ridge += (1e-13 * marginal.mean[0]) ** 2  # or a constant's rounding errors would be a predictor
+    # Or else the rounding errors in a constant column's moments would pass for a predictor.
+    ridge = np.abs(ridge) + np.maximum(1e-13 * np.abs(marginal.mean[0]), resolution / 30) ** 2
     totals = parts.merge(which)
     if patterns[0].any():  # no rows have every column, so EM starts from independent columns
         independent = np.diag(marginal.variance[0])[None]

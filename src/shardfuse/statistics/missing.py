@@ -63,12 +63,13 @@ def widen_unknown(moments: Moments) -> Moments:
 def observed_part(moments: Moments, cells: Array, filler: Moments) -> Moments:
     """Return the moments of only the observed values in these cells.
 
-    The E-step must have filled them from `filler`, in which they are independent of all others.
+    The E-step must have filled them from `filler`. Cells that are not independent of all others
+    there, as under a tied covariance, were imputed properly and stay as they are.
     """
     if not (isinstance(moments, FullMoments) and isinstance(filler, FullMoments)):
         return moments  # the other types never include filled-in values
     share = moments.observed_share
-    cells = cells & (share > 1e-6)
+    cells = cells & (share > 1e-6) & (np.count_nonzero(filler.covariance, axis=2) == 1)
     shift = moments.mean - filler.mean
     second = ratio(moments.variance + shift**2 - (1 - share) * filler.variance, share)
     shift = ratio(shift, share)
