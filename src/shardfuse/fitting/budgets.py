@@ -33,8 +33,7 @@ MAX_GROUPS = 256  # that it adds to a shard's components; a few such files fill 
 
 # Combining.
 MAX_SOURCES = 1000  # groups kept apart; comparing them takes time quadratic in their number
-MAX_KEPT_GROUPS = 600  # in a combined model's summary, which leaves an update room among those
-KEPT_NUMBERS = 2**19  # in that summary, unless the model is large: a file of about 5 MB
+KEPT_NUMBERS = 2**19  # in a combined model's summary, unless the model is large: about 5 MB
 SOURCE_NUMBERS = 2**22  # in those groups' moments: 32 MB
 BATCH_NUMBERS = 2**20  # in the groups that join the running summary at once
 REDUCTION_WORK = 1e8  # per round of reassignment, shared among the starts

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from shardfuse.engine.dataset import Dataset
-from shardfuse.engine.e_step import mean_loglik
 from shardfuse.engine.em import Run
 from shardfuse.fitting import budgets
 from shardfuse.fitting.budgets import affordable, work
@@ -84,21 +83,20 @@ class _Initialiser:
         if search.data is not data:
             larger = partial(self._search_to_judge, search)
             grown = grow(larger, descent.best, largest, data.n_samples)
-        is_coarse = descent.is_coarse(AIC) if search.data is data else grown is not None
         descent = grown or descent
         if rare := find_rare_clusters(data, search := descent.search, descent.best.mixture):
             descent = Descent(rare.search, rare.added_to(descent.best.mixture), data.n_samples)
             descent.finish()
-        if (best := descent.best).mixture.components == 1:
-            return Start(None, is_coarse, descent.tried)
         if grown is None or self.restarts:  # a fresh start sometimes finds a better optimum
-            size, judge = descent.size, descent.search.data
-            search = self._search_on_sample(self._fine_size(size))
-            fresh, _ = self._best_start(search, size, self.restarts or 1)
-            allowed = len(fresh.statistics) == size and fresh.statistics.effective_n.min() >= least
-            if allowed and mean_loglik(judge, fresh.mixture) > best.loglik + judge.mean_log_base:
-                best = fresh
-        mixture = self._on_larger_samples(search, best, rare)
+            size = max(descent.size, 2) if search.data is data else descent.size
+            if size > 1:
+                search = self._search_on_sample(self._fine_size(size))
+                fresh, _ = self._best_start(search, size, self.restarts or 1)
+                if len(fresh.statistics) == size and fresh.statistics.effective_n.min() >= least:
+                    descent.offer(fresh.mixture)
+        is_coarse = descent.is_coarse(AIC) if descent.search.data is data else False
+        is_coarse |= grown is not None
+        mixture = self._on_larger_samples(search, descent.best, rare) if descent.size > 1 else None
         return Start(mixture, is_coarse, descent.tried, has_rare_rows=rare is not None)
 
     def _search_to_judge(self, search: Search, size: int, is_first: bool) -> Search:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from shardfuse.engine.dataset import Dataset
-from shardfuse.engine.em import Run
+from shardfuse.engine.em import Run, Schedule, em
 from shardfuse.families.base import VALUES
 from shardfuse.fitting.budgets import COSTLY_PASS, work
 from shardfuse.fitting.search import START_ITER, Search
+from shardfuse.mixture.mixture import Mixture
 from shardfuse.statistics.groups import ratio
 
 MAX_AUTO_COMPONENTS = 512
@@ -92,6 +93,11 @@ class Descent:
             for size, score in self._scores.items()
             if size >= 1.5 * self.size
         )
+
+    def offer(self, start: Mixture) -> None:
+        """Take one step from a mixture that was found elsewhere, and keep it if it is better."""
+        if self._shortfall(run := em(self.search.data, start, Schedule(1, 0))) < 0:
+            self.best = self.above = run
 
     def attempt(self, size: int, start: Run | None = None) -> Run:
         """Merge the best run, or `start`, down to `size`, and keep the result if it is better."""

@@ -9,7 +9,7 @@ from shardfuse.fitting import budgets
 from shardfuse.mixture.estimation import smooth_if_undersampled
 from shardfuse.mixture.mixture import Mixture
 from shardfuse.mixture.reduction import agglomerate, cross_loglik, max_loglik
-from shardfuse.statistics.groups import members
+from shardfuse.statistics.groups import members, renumber
 from shardfuse.statistics.imputation import impute_moments, reliability
 from shardfuse.statistics.statistics import Statistics, stack
 from shardfuse.table import Array
@@ -61,7 +61,7 @@ def gather(family: Product, parts: Iterable[Statistics], limit: int) -> Statisti
         if summary is None:
             # From all over the batch, since neighbouring shards are often alike.
             first = np.diff(np.arange(len(batch) + 1) * 2 * limit // len(batch)) > 0
-            summary, batch = _reduced(family, batch[first], limit), batch[~first]
+            summary, batch = coarsened(family, batch[first], limit), batch[~first]
         if len(batch):
             summary = _absorb(family, summary, batch, limit)
     assert summary is not None
@@ -79,11 +79,18 @@ def _batches(parts: Iterable[Statistics], size: int) -> Iterator[Statistics]:
         yield stack(waiting)
 
 
-def _reduced(family: Product, sources: Statistics, limit: int) -> Statistics:
-    if len(sources) <= limit:
+def coarsened(family: Product, sources: Statistics, limit: int) -> Statistics:
+    """Merge the most alike of the lighter sources, until `limit` are left.
+
+    A broad group takes in others at little cost. Over many updates it would swallow the rest.
+    """
+    if (excess := len(sources) - limit) <= 0:
         return sources
     comparable = smooth_if_undersampled(family, impute(family, sources))
-    return pool(family, sources, agglomerate(family, comparable, limit))
+    light = np.argsort(sources.weight, kind="stable")[: max(3 * excess, len(sources) // 2)]
+    groups = np.arange(len(sources)) + len(sources)
+    groups[light] = agglomerate(family, comparable[light], len(light) - excess)
+    return pool(family, sources, renumber(groups))
 
 
 def _absorb(family: Product, summary: Statistics, batch: Statistics, limit: int) -> Statistics:
@@ -97,4 +104,4 @@ def _absorb(family: Product, summary: Statistics, batch: Statistics, limit: int)
     misfit = max_loglik(family, groups)[nearest] - scores.max(1)
     apart = np.argsort(-misfit, kind="stable")[: limit // 8]
     nearest[apart] = len(summary) + np.arange(len(apart))
-    return _reduced(family, pool(family, both, np.append(np.arange(len(summary)), nearest)), limit)
+    return coarsened(family, pool(family, both, np.append(np.arange(len(summary)), nearest)), limit)

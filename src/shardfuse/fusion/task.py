@@ -11,7 +11,7 @@ from shardfuse.fitting import budgets
 from shardfuse.fitting.select_k import MAX_AUTO_COMPONENTS
 from shardfuse.fitting.summary import groups_within
 from shardfuse.fusion.reducer import Reducer
-from shardfuse.fusion.sources import gather, pool
+from shardfuse.fusion.sources import coarsened, gather
 from shardfuse.mixture.estimation import with_unknown_erased
 from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.mixture import Mixture, Size
@@ -58,24 +58,12 @@ class Task:
         largest = max(model.components for model in self.models)
         return min(max(MAX_AUTO_COMPONENTS, largest), len(self.sources))
 
-    def summary_size(self, n_components: int) -> int:
-        """Return how many groups the result's finer summary may have."""
-        family, sources = self.family, self.sources
-        extras = sources.is_weighted, sources.has_missing
-        room = groups_within(family, n_components, sources.n_samples, *extras)
-        affordable = budgets.affordable(
-            budgets.KEPT_NUMBERS, family.stored_numbers, 0, budgets.MAX_KEPT_GROUPS
-        )
-        size = min(room, max(affordable, 4 * n_components), len(sources))
-        return size if size > n_components else 0
-
     def summary(self, n_components: int) -> Statistics | None:
         """Return a finer summary, with which the result can be combined again at little loss."""
-        size = 0 if n_components == self.size == 1 else self.summary_size(n_components)
-        if not size:
+        size = max(budgets.KEPT_NUMBERS // self.family.stored_numbers, 4 * n_components)
+        if n_components == self.size == 1 or len(self.sources) <= n_components:
             return None
-        groups = self.reducer.greedy(size).groups
-        return with_unknown_erased(self.family, pool(self.family, self.sources, groups))
+        return with_unknown_erased(self.family, coarsened(self.family, self.sources, size))
 
     def median_size(self) -> int:
         """The inputs' median number of components, by rows."""

@@ -57,7 +57,6 @@ def _mixture(
     if len(task.sources) <= size:
         return task.reducer.sources
     report("Merging components", 0)
-    task.reducer.greedy(task.summary_size(size) or size)  # on the way, and needed for the file
     best, *others = task.reducer.candidates(size, task.starts(size))
     reductions = [pool(family, task.sources, best.groups)]
     if task.components is not task.sources and len(task.components) >= size:
