@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	mkdir -p demo
-	$(BIN)/shardfuse fit sample_data/weather/airport_*.csv -k 6 --exclude origin,year,time_hour -o demo
+	$(BIN)/shardfuse fit sample_data/weather/airport_*.csv --family gmm --exclude origin,year,time_hour -o demo
 	$(BIN)/shardfuse combine demo/*.json -o demo/combined.model
 	$(BIN)/shardfuse eval demo/combined.model demo/*.json --test sample_data/weather/test.csv
 

@@ -18,6 +18,8 @@ SECTIONS = {
     "formats": "commands.every_format",
     "large": "scale.larger_than_memory",
     "many": "scale.many_models",
+    "pooling": "accuracy.pooling",
+    "bootstrap": "accuracy.best_bootstrap",
     "history": "accuracy.history",
     "awkward": "accuracy.awkward",
     "rounds": "accuracy.rounds",

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 
 import shardfuse
 from benchmarks import workloads
@@ -18,6 +19,46 @@ def _fit_all(shards):
 
 def _scores(test, *models):
     return [f"{model.logpdf(test).mean():.3f}" for model in models]
+
+
+def pooling(settings):
+    """How much of what pooling the rows would gain over a shard's own model one round recovers."""
+    warnings.simplefilter("ignore", shardfuse.ShardfuseWarning)
+    header("Table", "Shard", "Central", "Its K", "Combined", "Its K", "Recovered")
+    for path in sorted((settings.data / "tables").iterdir()):
+        table = pd.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False)
+        held_out = table.pop("site") == "test"
+        rows, test = (table[part].select_dtypes("number") for part in (~held_out, held_out))
+        models = [shardfuse.fit(rows[start::10]) for start in range(10)]
+        central, combined = shardfuse.fit(rows), shardfuse.combine(models)
+        *own, best, ours = (_clipped(model.logpdf(test)) for model in (*models, central, combined))
+        typical = np.median(own)
+        row(
+            path.name.split(".")[0],
+            f"{typical:.2f}",
+            f"{best:.2f}",
+            central.components,
+            f"{ours:.2f}",
+            combined.components,
+            f"{(ours - typical) / (best - typical):.2f}",
+        )
+
+
+def _clipped(logliks):
+    """A few gross outliers among the test rows must not decide a comparison."""
+    return np.maximum(logliks, np.quantile(logliks, 0.002, method="higher")).mean()
+
+
+def best_bootstrap(settings):
+    """Give the paper's bootstrap our local fits, our EM, and as many draws as `kl` can take."""
+    header("Loss from our central fit", "bootstrap", "with 120,000 draws", "kl")
+    for name in ("magic", "letter", "penbased", "satimage", "mnist_pca100"):
+        rows, test = workloads.stored(settings.data / f"{name}.npz").load()
+        models = _fit_all(np.array_split(np.random.default_rng(0).permutation(rows), 10))
+        central = _fit_all([rows])[0].logpdf(test).mean()
+        choices = {"method": "bootstrap"}, {"method": "bootstrap", "samples": 12_000}, {}
+        combined = (shardfuse.combine(models, **choice) for choice in choices)
+        row(name, *(f"{central - model.logpdf(test).mean():.2f}" for model in combined))
 
 
 def history(settings):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from family_table import CASES
 from hypothesis import HealthCheck, settings
@@ -80,3 +81,8 @@ class Cli:
 def cli(tmp_path):
     """`cli("fit", "a.csv", stdin=..., status=0)` runs in `tmp_path`."""
     return Cli(tmp_path)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

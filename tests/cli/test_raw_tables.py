@@ -12,11 +12,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::shardfuse.ShardfuseWarning")
 
 
 @pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-@pytest.fixture
 def fit(cli, tmp_path):
     """Write the rows as CSV, run `fit` on them, and return the model."""
 

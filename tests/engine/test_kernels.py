@@ -143,3 +143,23 @@ def test_scoring_wide_independent_columns(name, kind, order):
     joint = stats.norm.logpdf(rows, means[:, None], spreads).sum(2).T + np.log(model.weights)
     np.testing.assert_allclose(model.logpdf(rows), logsumexp(joint, 1), atol=1e-7)
     np.testing.assert_array_equal(model.predict(rows), joint.argmax(1))
+
+
+@pytest.mark.parametrize("single", [False, True])
+@pytest.mark.parametrize("columns", [2, 6, 60])
+def test_grouping_rows_by_what_they_lack_changes_nothing(rng, monkeypatch, columns, single):
+    rows = blobs(0, 3000, columns, 4, apart=1)
+    mixture = shardfuse.fit(rows, components=4, detail=False)
+    rows[:1200, 0] = rows[900:1500, -1] = np.nan
+    rows[rng.random(rows.shape) < 0.1 / columns] = np.nan
+    found = []
+    for least in (0, np.inf):
+        monkeypatch.setattr("shardfuse.families.gaussian.kernels.patterns.MIN_PAIRS", least)
+        table = Table("rows", mixture.columns, rows)
+        found.append(e_step(Dataset(table, mixture.family, np.isnan(rows).any(0)), mixture, single))
+    assert found[0].loglik == pytest.approx(found[1].loglik, rel=1e-5 if single else 1e-11)
+    for key, values in vars(found[0].statistics.blocks[0]).items():
+        other = getattr(found[1].statistics.blocks[0], key)
+        np.testing.assert_allclose(
+            values, other, rtol=1e-3 if single else 1e-7, atol=1e-4 * single + 1e-8
+        )

@@ -118,3 +118,11 @@ def test_an_average_that_loses_the_moments_gives_way_to_the_reduction(monkeypatc
     test = blobs(9, 1000)
     expected = shardfuse.combine(models, "reduce").logpdf(test).mean()
     assert model.logpdf(test).mean() == pytest.approx(expected, abs=0.01)
+
+
+def test_shrinkage_leaves_a_column_that_is_constant_in_one_component_at_its_floor(rng):
+    rows = rng.normal(0, 50, (300, 8)).round(6)
+    rows[:150, 0], rows[:150, 1] = 0, rows[:150, 1] + 1000
+    model = shardfuse.fit(rows, "gmm", components=2)
+    least = model.parameters["covariance"][:, 0, 0].min()
+    assert least == pytest.approx(model.family.resolution[0] ** 2 / 12, rel=1e-3)

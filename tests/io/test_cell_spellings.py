@@ -258,3 +258,18 @@ def test_ordinary_shapes_of_data_get_no_warning():
     assert read_table(rows).view is None
     assert read_table(np.array([0, 0, 0, 0.02, 0.1, 1, 1])).view is None  # a flag, partly imputed
     assert read_table(np.array([0, 0, 50, 51, 52, 53, 54])).view is None
+
+
+def test_a_column_of_one_marker_is_empty_and_not_text(read):
+    assert np.isnan(read(column("???")).rows()[:, 1]).all()
+
+
+def test_a_censored_first_value_is_no_caption(read):
+    with pytest.raises(ShardfuseError, match=r"<0\.5"):
+        read("v\n<0.5\n" + "\n".join(map(str, DEPTHS)))
+
+
+def test_digits_are_grouped_in_threes_or_as_in_india(read):
+    assert_array_equal(read(column(["12,34,567.5", "1,234.5"])).rows()[:, 1], [1234567.5, 1234.5])
+    with pytest.raises(ShardfuseError, match="12 34 567"):
+        read(column([*DEPTHS, "12 34 567"]))

@@ -13,11 +13,6 @@ from shardfuse.table import Table
 pytestmark = pytest.mark.filterwarnings("ignore::shardfuse.ShardfuseWarning")
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def completion_error(moments, rows, n_known):
     """Predict the rest of each row from its first values; return the error in standard units."""
     mean, covariance = moments.mean[0], moments.covariance[0]
@@ -170,3 +165,17 @@ def test_undersized_groups_do_not_show_the_span_of_their_rows(rng, sizes, n_grou
         own = rows[lump == index]
         assert completion_error(nested.groups.blocks[0][index : index + 1], own, 35) < 1e-6
         assert completion_error(detail.blocks[0][index : index + 1], own, 35) > 0.25
+
+
+@pytest.mark.parametrize("n_claims", [6, 12, 30])
+def test_no_group_of_the_summary_gives_away_a_lone_amount(rng, n_claims):
+    rows = np.column_stack([rng.gamma(2, size=(1000, 2)), np.zeros(1000)])
+    rows[:n_claims, 2] = amounts = rng.uniform(1, 2, n_claims).round(3)
+    for model in (fit(rows, components=2), fit(rows, components=2, covariance="diag")):
+        groups = model.detail.blocks[0]
+        mean, variance = groups.mean[:, 2], groups.variance[:, 2]
+        # With one amount x among zeros, the mean square is x times the mean.
+        implied = (variance + mean**2)[mean > 1e-3] / mean[mean > 1e-3]
+        totals = (mean * groups.weight)[mean > 1e-3]
+        lone = np.isclose(implied[:, None], amounts, rtol=1e-6).any(1)
+        assert not (lone | np.isclose(totals, implied, rtol=1e-3)).any()

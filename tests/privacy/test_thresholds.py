@@ -10,11 +10,6 @@ from shardfuse import ShardfuseError, ShardfuseWarning, combine, describe, fit, 
 quietly = pytest.mark.filterwarnings("ignore::shardfuse.ShardfuseWarning")
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def clusters(rng, sizes, n_columns=2):
     centres = np.repeat(8.0 * np.arange(len(sizes)), sizes)
     return rng.normal(size=(sum(sizes), n_columns)) + centres[:, None]

@@ -22,7 +22,6 @@ from shardfuse.table import Array
 
 MIN_GROUP = 20  # rows, whatever the threshold of disclosure
 SHARD_SHARE = 0.5  # a file holds fewer numbers than this share of the shard's cells
-OTHER_NUMBERS, OTHER_NUMBERS_PER_COLUMN = 150, 32  # in a file, beside components and groups
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def finer_summary(fit: Fit, run: Run, merged_into: Array) -> NestedGroups | None
     options = fit.options
     if options.asked == 1 or options.init is not None or source.components != len(merged_into):
         return None  # only the E-step of `source` gives groups that add up to the components
-    n_groups, rank = shard_summary_size(data, run.mixture.components, options.min_rows)
+    n_groups, rank = _summary_size(data, run.mixture.components, options.min_rows)
     if n_groups < 1.3 * run.mixture.components:  # too few to help
         return None
     count = max(budgets.MIN_SAMPLE_ROWS, 2 * MIN_GROUP * n_groups)
@@ -108,7 +107,7 @@ def _nested_e_step(
     return NestedGroups(groups, parents, assigned)
 
 
-def shard_summary_size(data: Dataset, n_components: int, min_rows: int) -> tuple[int, int | None]:
+def _summary_size(data: Dataset, n_components: int, min_rows: int) -> tuple[int, int | None]:
     """Return how many groups a shard's summary may have, and the rank of their covariances."""
     per_group, least = budgets.work(data, 1), max(min_rows, MIN_GROUP) + 0.5
     affordable = budgets.affordable(budgets.SUMMARY_WORK, per_group, 0, budgets.MAX_GROUPS)
@@ -116,11 +115,11 @@ def shard_summary_size(data: Dataset, n_components: int, min_rows: int) -> tuple
     wanted = min(wanted, int(data.n_samples // least))
     shard = data.family, n_components, len(data), data.has_effective_n, data.has_missing.any()
     rank = max(2, int(np.sqrt(len(data.family.columns))))
-    full, low = (min(groups_within(*shard, own), wanted) for own in (None, rank))
+    full, low = (min(_groups_within(*shard, own), wanted) for own in (None, rank))
     return (low, rank) if low > 1.5 * full else (full, None)
 
 
-def groups_within(
+def _groups_within(
     family: Product,
     n_components: int,
     n_rows: float,
@@ -135,5 +134,6 @@ def groups_within(
     group = component
     if rank is not None:
         group += 1 + sum(Factors.n_stored(d, rank) - k.n_stored(d) for k, d in kinds if k.joint)
-    room = SHARD_SHARE * n_rows * n_columns - OTHER_NUMBERS - OTHER_NUMBERS_PER_COLUMN * n_columns
+    others = 60 + n_columns * min(16 + n_columns, 30)  # at most, in the record and the profile
+    room = SHARD_SHARE * n_rows * n_columns - others
     return int((room - (1 + family.stored_numbers + component) * n_components) // group)

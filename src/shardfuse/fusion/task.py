@@ -9,7 +9,6 @@ import numpy as np
 from shardfuse.families.product import Product
 from shardfuse.fitting import budgets
 from shardfuse.fitting.select_k import MAX_AUTO_COMPONENTS
-from shardfuse.fitting.summary import groups_within
 from shardfuse.fusion.reducer import Reducer
 from shardfuse.fusion.sources import coarsened, gather
 from shardfuse.mixture.estimation import with_unknown_erased

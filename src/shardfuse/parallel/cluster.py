@@ -69,19 +69,19 @@ class _Held:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Held, (self.work, self.path)
 
-    def outcome(self) -> RemoteResult:
+    def result(self) -> RemoteResult:
         self.made = self.made or _read(self.work, self.path)
         return self.made
 
 
 def _hold(work: Work, path: str) -> _Held:
     held = _Held(work, path)
-    held.outcome()
+    held.result()
     return held
 
 
 def _ask(work: Work, held: _Held) -> RemoteResult:
-    made = held.outcome()
+    made = held.result()
     if isinstance(made.value, ShardfuseError):
         return made
     held.made = replace(made, warned=[])

@@ -1,5 +1,6 @@
 """The `statistics` and `detail` keys of a model file."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -86,7 +87,8 @@ def _expanded(
     parents = read_numbers(stored, "parents", groups.weight.shape)
     if components is None or not np.array_equal(np.unique(parents), range(len(components))):
         raise ShardfuseError("'parents' must number the components of 'statistics'")
-    try:
-        return LowRankGroups.expanded(groups, parents.astype(int), short, components)
-    except np.linalg.LinAlgError:
-        raise ShardfuseError("'loadings' are too large") from None
+    with suppress(np.linalg.LinAlgError):
+        expanded = LowRankGroups.expanded(groups, parents.astype(int), short, components)
+        if all(np.isfinite(m.covariance).all() for m in expanded.blocks if m.joint):
+            return expanded
+    raise ShardfuseError("'loadings' or 'scales' are too large")

@@ -17,7 +17,8 @@ _ACCOUNTING_ZERO = re.compile(r"[$€£¥₹]\s*-|-\s*[$€£¥₹]")
 _FORMATTED = {
     mark: re.compile(
         r"[-+\u2212(]?(?P<prefix>[$€£¥₹]?)\s*[-\u2212(]?(?=[.,]?\d)"
-        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?P<group>[{other}'\u2019\s])(\d{{2,3}}(?P=group))*\d{{3}})"
+        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?P<group>[{other}'\u2019\s])"
+        r"((\d{3}(?P=group))*|(?<=,)(\d\d,)+)\d{3})"  # in threes, or in twos as in India
         rf"([{mark}](?P<fraction>\d*))?(?P<exponent>[eE][-+]?\d+)?\s?(?P<suffix>[%$€£¥₹]?)[-)]?"
     )
     for mark, other in (".,", ",.")
@@ -44,7 +45,8 @@ def mostly_numbers(cells: Iterable[str], na_values: Collection[str] = ()) -> boo
     filled = Counter(islice(filterfalse(is_missing, written), SAMPLE_CELLS))
     numbers = [count for cell, count in filled.items() if looks_numeric(cell)]
     if not numbers:
-        return not written  # punctuation with no number beside it, such as + and -, is text
+        # With no number beside it, punctuation is text, unless it is one marker such as ? or ---.
+        return not written or (not filled and len({*written}) == 1 and written[0] not in "+-")
     return 2 * len(numbers) >= len(filled) or 2 * sum(numbers) >= filled.total()
 
 
@@ -119,7 +121,8 @@ def missing_labels(cells: Collection[str], lone_na: bool) -> set[str]:
     `lone_na` says that nothing in the file suggests that R wrote it.
     """
     labels = {cell for cell in cells if cell not in MISSING}
-    if mostly_numbers(cells) or all(cell.lower() in BOOLEANS for cell in labels):
+    numeric = any(map(looks_numeric, labels)) and mostly_numbers(cells)
+    if numeric or all(cell.lower() in BOOLEANS for cell in labels):
         return {*MISSING, *filter(is_missing, labels)}
     two_letter_codes = sum(bool(re.fullmatch("[A-Z]{2}", label)) for label in labels)
     return set() if lone_na or 2 * two_letter_codes > len(labels) else {"NA"}

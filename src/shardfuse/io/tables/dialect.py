@@ -91,7 +91,9 @@ def _padded(row: list[str], header: list[str]) -> bool:
 
 def _captions(rows: list[list[str]], na_values: tuple[str, ...]) -> int:
     """Count the first rows that hold no number, and are a rule or have text above numbers."""
-    first = next((i for i, row in enumerate(rows) if _has_number(row)), 0)
+    # A censored value, such as <0.5, is data too.
+    measured = (_has_number([cell.lstrip("<>≤≥ ") for cell in row]) for row in rows)
+    first = next((i for i, found in enumerate(measured) if found), 0)
     if not 0 < first <= MOST_CAPTIONS:
         return 0
     columns = zip(*rows[first:], strict=False)

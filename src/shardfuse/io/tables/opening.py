@@ -18,9 +18,10 @@ from shardfuse.io.tables.spool import scratch_file
 
 PIECE_BYTES = 2**21
 
+_SIGNATURE_BYTES = 256  # JSON may start with white space
 _SIGNATURES = re.compile(
     rb"(?P<npy>\x93NUMPY)|(?P<parquet>PAR1[^ -~\t\r\n])"  # a text header may start with PAR1 too
-    rb'|(?P<json>(\xef\xbb\xbf)?\s*\{\s*")|(?P<array>\s*\[\s*[\[{])'
+    rb'|(?P<json>(\xef\xbb\xbf)?\s*\{\s*("|\}\s*\n))|(?P<array>\s*\[\s*[\[{])'
     rb"|(?P<archive>PK\x03\x04|\xd0\xcf\x11\xe0)"
     rb"|(?P<gz>\x1f\x8b)|(?P<bz2>BZh[1-9])|(?P<xz>\xfd7zXZ\0)"
     rb"|(?P<zst>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"  # pzstd starts with a skippable frame
@@ -60,11 +61,11 @@ def _open_path(path: str, options: ReadOptions, stack: ExitStack) -> Source:
     with _read_errors(name):
         opened = nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb")  # noqa: SIM115
         file: IO[bytes] = stack.enter_context(opened)
-        start = file.read(8)
+        start = file.read(_SIGNATURE_BYTES)
         seekable = file.seekable() and file.tell() == len(start) and path != "-"
         if (kind := _format(start)) in ("gz", "bz2", "xz", "zst"):
             file = stack.enter_context(_decompressed(_Joined(_pieces(name, start, file)), kind))
-            start, seekable = file.read(8), False
+            start, seekable = file.read(_SIGNATURE_BYTES), False
             kind = _format(start)
     pieces = _pieces(name, start, file)
     if kind in _REFUSED:
