@@ -25,16 +25,13 @@ def pooling(settings):
     """How much of what pooling the rows would gain over a shard's own model one round recovers."""
     warnings.simplefilter("ignore", shardfuse.ShardfuseWarning)
     header("Table", "Shard", "Central", "Its K", "Combined", "Its K", "Recovered")
-    for path in sorted((settings.data / "tables").iterdir()):
-        table = pd.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False)
-        held_out = table.pop("site") == "test"
-        rows, test = (table[part].select_dtypes("number") for part in (~held_out, held_out))
+    for name, rows, test in _real_tables(settings.data):
         models = [shardfuse.fit(rows[start::10]) for start in range(10)]
         central, combined = shardfuse.fit(rows), shardfuse.combine(models)
         *own, best, ours = (_clipped(model.logpdf(test)) for model in (*models, central, combined))
         typical = np.median(own)
         row(
-            path.name.split(".")[0],
+            name,
             f"{typical:.2f}",
             f"{best:.2f}",
             central.components,
@@ -42,6 +39,17 @@ def pooling(settings):
             combined.components,
             f"{(ours - typical) / (best - typical):.2f}",
         )
+
+
+def _real_tables(data):
+    for path in sorted((data / "tables").iterdir()):
+        table = pd.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False)
+        held_out = table.pop("site") == "test"
+        parts = (table[part].select_dtypes("number") for part in (~held_out, held_out))
+        yield path.name.split(".")[0], *parts
+    for name in ("magic", "penbased"):
+        rows, test = workloads.stored(data / f"{name}.npz").load()
+        yield name, np.random.default_rng(0).permutation(rows), test
 
 
 def _clipped(logliks):

@@ -47,4 +47,11 @@ def test_one_round_recovers_most_of_what_pooling_the_rows_gains():
     own = np.median([model.logpdf(test).mean() for model in models])
     gains = [model.logpdf(test).mean() - own for model in (combined, central)]
     assert gains[0] > 0.65 * gains[1] > 0
-    assert combined.record.aic[str(combined.components)] == 0
+
+
+def test_combine_goes_by_aic_where_no_size_is_the_true_one():
+    rows = np.random.default_rng(0).gamma(2, 10, size=(6000, 2)).round(1)
+    rows[::2, 0] = rows[::2, 0].round(-1)
+    record = (model := combine([fit(part, "gmm") for part in np.split(rows, 6)])).record
+    assert record.aic[str(model.components)] == 0
+    assert model.components > int(min(record.bic, key=record.bic.get))
