@@ -152,6 +152,22 @@ def test_every_family_is_checked(family_case, draw_rows, profiled):
     assert (good.alarm, bad.alarm) == (False, True)
 
 
+def test_shards_too_small_for_a_profile_are_judged_by_their_models():
+    past = [fit(day(seed, 20), "auto") for seed in range(12)]
+    tables = [
+        day(30, 20),
+        day(31, 20).assign(load=lambda t: t.load + 60),
+        day(32, 20)[["km", "depot"]],
+    ]
+    good, shifted, narrow = check(past, tables)
+    assert (good.alarm, shifted.findings[0].columns, narrow.findings[0].kind) == (
+        False,
+        ("load",),
+        "columns",
+    )
+    assert "lack a profile" in good.unjudged[0]
+
+
 def test_the_command(cli, folder, tmp_path):
     day(30).to_csv(tmp_path / "good.csv", index=False)
     day(31).assign(load=np.nan).to_csv(tmp_path / "bad.csv", index=False)

@@ -190,3 +190,12 @@ def test_explain_names_a_planted_cell_among_numbers_and_labels(sample_data):
     assert np.mean(found["blame"][:-1] == "dewp") > 0.9
     assert found["blame"][-1] == "origin"
     assert found["expected"][-1] in ("EWR", "JFK", "LGA")
+
+
+def test_explain_blames_a_missing_cell_where_the_model_scores_that():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 2)), columns=["x", "y"])
+    new = pd.DataFrame({"x": [0.5, 9], "y": [np.nan, 0]})
+    assert list(shardfuse.score(shardfuse.fit(rows, "auto"), new, explain=True)["blame"]) == [
+        "y",
+        "x",
+    ]

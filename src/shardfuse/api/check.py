@@ -18,6 +18,7 @@ from shardfuse.diagnostics.drift import ALARM_RATE, SHORT_HISTORY, check_alarm_r
 from shardfuse.diagnostics.drift.findings import Finding
 from shardfuse.diagnostics.drift.verdicts import Subject, Verdict, against, has_outlines
 from shardfuse.errors import ShardfuseError, ShardfuseWarning, UsageError, warn
+from shardfuse.families.registry import build_product, parse_family
 from shardfuse.fitting.fit import FitOptions
 from shardfuse.fitting.weights import weights_are_counts
 from shardfuse.io.escaping import abridged
@@ -172,9 +173,14 @@ class _Reader:
             raise ShardfuseError(f"{table.name}: too few of the columns of the latest model")
         at = [table.columns.index(name) for name in family.columns]
         table = table.through(lambda rows: rows[:, at], columns=family.columns)
-        size = min(self.latest.components, len(table))
-        options = FitOptions(size, min_rows=0, detail=False)
-        return fit_and_release(table, with_labels(family, [table.labels]), options)
+        if family.mixed:  # its codings are chosen afresh
+            labels = {name: sorted(own) for name, own in table.labels.items()}
+            groups = [(f.columns, parse_family(f.spec)) for f in family.factors]
+            family = build_product(family.columns, labels, groups[0][1], groups)
+        else:
+            family = with_labels(family, [table.labels])
+        size, min_rows = (min(n, len(table)) for n in (self.latest.components, self.min_rows))
+        return fit_and_release(table, family, FitOptions(size, min_rows=min_rows, detail=False))
 
 
 def _given(model: Fitted | None) -> Fitted:

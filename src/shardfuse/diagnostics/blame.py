@@ -23,9 +23,20 @@ def worst_cells(model: Fitted, rows: Array) -> tuple[Array, Array]:
     return np.concatenate(columns), np.concatenate(expected)
 
 
+def _missing_costs(model: Fitted) -> Array:
+    """Return about how many nats each column's being missing costs, if the model scores that."""
+    if not model.family.mixed:
+        return np.zeros(len(model.columns))
+    statistics = model.own_statistics()
+    observed = model.family.observed(statistics).sum(0) / statistics.weight.sum()
+    return -np.log(np.maximum(1 - observed, 0.5 / statistics.n_samples))
+
+
 def _worst(model: Fitted, rows: Array) -> tuple[Array, Array]:
     defined = {name for f in model.family.factors if has_conditionals(f) for name in f.columns}
-    candidates = ~np.isnan(rows) & ~model.unseen() & [name in defined for name in model.columns]
+    absent, missing_costs = np.isnan(rows), _missing_costs(model)
+    candidates = ~absent | ((missing_costs > 0) & ~absent.all(1, keepdims=True))
+    candidates &= ~model.unseen() & [name in defined for name in model.columns]
     if (impossible := outside(model.family, rows)) is not None:  # such a cell is always the worst
         impossible = impossible & candidates
         candidates &= impossible | ~impossible.any(1, keepdims=True)
@@ -36,6 +47,8 @@ def _worst(model: Fitted, rows: Array) -> tuple[Array, Array]:
         repaired = rows[chosen]
         repaired[:, column] = from_the_rest(model, repaired, column).best()
         logliks = log_densities(model, repaired)
+        if (filled := absent[chosen, column]).any():  # densities over more cells do not compare
+            logliks[filled] = log_densities(model, rows[chosen[filled]]) + missing_costs[column]
         better = (logliks > best[chosen]) | (blamed[chosen] < 0)
         at = chosen[better]
         best[at], blamed[at], expected[at] = logliks[better], column, repaired[better, column]

@@ -13,7 +13,7 @@ from shardfuse.table import column_key
 
 # For each measure: its kind of finding, whether it is a share, and how it is put.
 WORDING = {
-    "rows": ("rows", False, "the table has {value} rows"),
+    "rows": ("rows", False, "the number of rows is {value}"),
     "repeated": ("repeated", True, "{value} of rows repeat an earlier row"),
     "missing": ("missing", True, "{0} is missing in {value} of rows"),
     "coded": ("missing", True, "{0} has a code such as -999, or no value, in {value} of rows"),
