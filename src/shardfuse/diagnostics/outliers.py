@@ -105,34 +105,26 @@ class PValues:
         keys = [packed.tobytes() for packed in np.packbits(patterns, axis=1)]
         counts = targets = draws_for(shares, BASE_DRAWS)
         if self.record is None:
-            most = min(FLAGGED_DRAWS[1] / self.share, MOST_DRAWS)
+            most = ceil(min(FLAGGED_DRAWS[1] / self.share, MOST_DRAWS))
             least = ceil(max(FLAGGED_DRAWS[0], 256 * self.share) / self.share)
-            targets = (
-                np.maximum(draws_for(np.maximum(shares, 1 / len(keys)), ceil(most)), least) - 1
-            )
-        pending = np.arange(len(keys))
-        while len(pending):
-            held = np.array(
-                [self.known[keys[i]].count if keys[i] in self.known else 0 for i in pending]
-            )
-            lacking = pending[held < counts[pending]]
-            for count in np.unique(counts[lacking]).tolist():
-                same = lacking[counts[lacking] == count]
-                batches = np.array_split(
-                    same, min(len(same), ceil(len(same) * count / BATCH_DRAWS))
-                )
-                drawn = in_threads(partial(self._draw, count), [patterns[b] for b in batches])
-                self.known |= zip(
-                    (keys[i] for i in same), (d for some in drawn for d in some), strict=True
-                )
-            pending = pending[counts[pending] < targets[pending]]
-            pending = (
-                pending[[not self._is_clear(self.known[keys[i]], lowest[i]) for i in pending]]
-                if len(pending)
-                else pending
-            )
+            targets = draws_for(np.maximum(shares, 1 / len(keys)), most).clip(least) - 1
+        pending = list(range(len(keys)))
+        while pending:
+            for count in np.unique(counts[pending]).tolist():
+                same = [i for i in pending if counts[i] == count]
+                self._ensure(count, {keys[i]: patterns[i] for i in same})
+            short = (i for i in pending if counts[i] < targets[i])
+            pending = [i for i in short if not self._is_clear(self.known[keys[i]], lowest[i])]
             counts = np.minimum(4 * counts, np.maximum(counts, targets))
         return [self.known[key] for key in keys]
+
+    def _ensure(self, count: int, patterns: dict[bytes, Array]) -> None:
+        """Draw for those of these patterns that do not have so many draws yet."""
+        keys = [key for key in patterns if key not in self.known or self.known[key].count < count]
+        size, lacking = max(1, BATCH_DRAWS // count), np.array([patterns[key] for key in keys])
+        batches = [lacking[start : start + size] for start in range(0, len(keys), size)]
+        drawn = in_threads(partial(self._draw, count), batches)
+        self.known |= zip(keys, (draws for some in drawn for draws in some), strict=True)
 
     def _is_clear(self, draws: Draws, loglik: float) -> bool:
         """Say whether more draws would almost surely not make this score an outlier."""

@@ -112,18 +112,15 @@ def without_consequences(findings: Sequence[Finding]) -> list[Finding]:
     }
     blamed = {name for found in findings if found.kind != "relation" for name in found.columns}
     explained = {c for measure, _ in measured if measure.name != "link" for c in measure.columns}
-    explained_otherwise = {c for one, _ in measured if one.name != "ties" for c in one.columns}
     causes = {
         "missing": ("coded",),
         **dict.fromkeys(("low", "high", "below", "above"), ("level", "spread")),
-        "ties": ("label", "whole"),
+        "ties": ("label", "whole", "spread"),
     }
     kept, said = [], set()
     for measure, found in measured:
         if measure.columns in stuck:
             follows = measure.name not in ("ties", "missing", "coded")
-        elif measure.name == "ties" and found.kind == "spread":
-            follows = measure.columns[0] in explained_otherwise
         elif measure.name == "link":
             follows = measure.columns[0] in explained
         elif measure.name == "relation":

@@ -3,21 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import rel_entr
 
 from shardfuse.diagnostics.drift.panel import Listed, Panel
-from shardfuse.diagnostics.drift.variation import Observed, median
+from shardfuse.diagnostics.drift.variation import Observed, largest_of_most, median
 from shardfuse.statistics.groups import ratio
 from shardfuse.table import Array
 
 ONE_SIDED = ("coded", "below", "above", "new", "repeated", "link")  # odd only when high
 ROWS_SD = 0.1  # of the log of a shard's rows, at the least: a fifth more or fewer is never a fault
-REACH_SD = (
-    0.3  # of the log of the fifth largest value, in a tail as heavy as Pareto's with index 1.5
-)
+REACH_SD = 0.3  # of the log of the fifth largest value, in a Pareto tail of index 1.5
 MIN_JOINT_ROWS = 5  # expected to be off the mode of both columns, as in a chi-square test
 FEW_TIES = 0.1  # with more, a column has too few values for its tails to have a shape
 MANY_TIES = 0.65  # with more, about four rows in five have one value, and `ties` follows its share
@@ -43,7 +42,13 @@ class Measured:
 
 def measure(panel: Panel) -> Measured:
     with np.errstate(all="ignore"):  # NaN stands for whatever is unknown
-        parts = [*_of_table(panel), *_of_columns(panel), *_of_labels(panel), _of_pairs(panel)]
+        parts = [
+            *_of_table(panel),
+            *_of_shares(panel),
+            *_of_numbers(panel),
+            *_of_labels(panel),
+            _of_pairs(panel),
+        ]
     arrays = [np.broadcast_arrays(p.shown, *vars(p.observed).values()) for p in parts]
     shown, values, variances, sizes = map(np.hstack, zip(*arrays, strict=True))
     known = np.isfinite(values) & np.isfinite(variances) & (sizes >= 1)
@@ -69,13 +74,16 @@ def _of_table(panel: Panel) -> Iterator[Measured]:
     yield Measured([Measure("repeated")], shares, observed)
 
 
-def _of_columns(panel: Panel) -> Iterator[Measured]:
+def _each_column(
+    panel: Panel, name: str, observed: Observed, shown: Array | None = None
+) -> Measured:
+    measures = [Measure(name, (column,)) for column in panel.columns]
+    return Measured(measures, panel.statistics[name] if shown is None else shown, observed)
+
+
+def _of_shares(panel: Panel) -> Iterator[Measured]:
     statistics, n, past = panel.statistics, panel.n_values, slice(panel.n_past)
-
-    def each(name: str, observed: Observed, shown: Array | None = None) -> Measured:
-        measures = [Measure(name, (column,)) for column in panel.columns]
-        return Measured(measures, statistics[name] if shown is None else shown, observed)
-
+    each = partial(_each_column, panel)
     for name in ("missing", "coded"):
         yield each(name, _binomial(panel, statistics[name], panel.sampled))
     yield each("whole", _binomial(panel, statistics["whole"], n))
@@ -88,13 +96,15 @@ def _of_columns(panel: Panel) -> Iterator[Measured]:
     strong = median(statistics["link"][past] * np.sqrt(capped[past])) >= MIN_LINK
     yield each("link", Observed(np.where(strong, -statistics["link"], np.nan), 1 / capped, capped))
 
-    # Changes are taken as differences up to a column's usual spread, and as ratios beyond it.
+
+def _of_numbers(panel: Panel) -> Iterator[Measured]:
+    """Changes are taken as differences up to a column's usual spread, and as ratios beyond it."""
+    statistics, n, past = panel.statistics, panel.n_values, slice(panel.n_past)
+    each = partial(_each_column, panel)
     level, ties = statistics["level"], median(statistics["ties"][past])
     # Where most rows have one value, the percentiles say little. The others' distance is the scale.
-    spreads, reach = (
-        np.where(ties < MANY_TIES, statistics["spread"], np.nan),
-        np.fmax(statistics["above"], statistics["below"]),
-    )
+    spreads = np.where(ties < MANY_TIES, statistics["spread"], np.nan)
+    reach = np.fmax(statistics["above"], statistics["below"])
     unit = np.ones(len(panel.columns))
     for width in (median(values[past]) for values in (1e-6 * np.abs(level), reach, spreads)):
         unit = np.where(width > 0, width, unit)
@@ -142,15 +152,14 @@ def _of_labels(panel: Panel) -> Iterator[Measured]:
 
     # Labels that no other shard of the history lists, beyond the share that it could have hidden.
     times = Counter(key for counts in panel.label_counts[: panel.n_past] for key in counts)
-    hidden = np.fmax.reduce(panel.label_bounds[: panel.n_past])
+    hidden = largest_of_most(panel.label_bounds[: panel.n_past])
     shares, excess = panel.label_bounds * 0, panel.label_bounds * 0
     for row, counts in enumerate(panel.label_counts):
         for (at, label), count in counts.items():
             if times[at, label] == (row < panel.n_past):
                 shares[row, at] += (share := count / panel.n_values[row, at])
                 excess[row, at] += max(share - hidden[at], 0)
-    measures = [Measure("new", (name,)) for name in panel.columns]
-    yield Measured(measures, shares, _binomial(panel, excess, panel.n_values))
+    yield _each_column(panel, "new", _binomial(panel, excess, panel.n_values), shares)
 
 
 def _of_pairs(panel: Panel) -> Measured:

@@ -52,6 +52,14 @@ def median(values: Array) -> Array:
     return middle.mean(0)
 
 
+def largest_of_most(values: Array) -> Array:
+    """Return each column's largest known value but for a tenth, which may be of bad shards."""
+    count = np.count_nonzero(~np.isnan(values), axis=0)
+    return -np.take_along_axis(
+        np.sort(-values, axis=0), np.maximum(count // 10, count > 2)[None], 0
+    )[0]
+
+
 def judge(past: Observed, new: Observed, upward: Array, kinds: Array, unvetted: Array) -> Judged:
     """Test each new shard in each measure. Those marked `upward` are odd only if they are high."""
     usual = _without_bad_shards(past, unvetted)
@@ -92,10 +100,8 @@ def _without_bad_shards(past: Observed, unvetted: Array) -> Array:
     count = np.count_nonzero(~np.isnan(past.values), axis=0)
     distances = np.abs(past.values - median(past.values))
     scales = np.sqrt(np.maximum(past.variances, (median(distances) / ndtri(0.75)) ** 2))
-    z = np.nan_to_num(distances / scales)
-    most = np.maximum(count // 10, count > 2)
-    next_farthest = -np.take_along_axis(np.sort(-z, axis=0), most[None], axis=0)[0]
-    far = np.maximum(FAR * (1 + 5 / np.maximum(count, 1)), 1.5 * next_farthest)
+    z = distances / scales
+    far = np.maximum(FAR * (1 + 5 / np.maximum(count, 1)), 1.5 * largest_of_most(z))
     far = np.where(unvetted, np.minimum(far, GROSS), far)
     return ~np.isnan(past.values) & ((z <= far) | (count <= 2))
 
