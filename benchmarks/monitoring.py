@@ -43,7 +43,7 @@ def faults(rows, rng):
     text = rng.choice(rows.select_dtypes(exclude="number").columns)
     values, chance = rows[first], rng.random(len(rows))
     changes = {
-        "unit": {first: values * 1.609},
+        "unit": {first: (values * 1.609).round(2 * (values % 1 > 0).any())},
         "stuck": {first: values.median()},
         "half missing": {first: values.mask(chance < 0.5)},
         "3% wild": {first: values.mask(chance < 0.03, 99_999)},
