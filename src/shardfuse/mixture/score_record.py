@@ -20,7 +20,7 @@ BODY = (0.25, 0.4, 0.55, 0.7, 0.85, 0.95)  # shares at which groups end, after t
 MAX_GROUPS = 24
 # How much of the gap between fitted and held-out rows remains when many shards are combined, as
 # measured on real tables. The widest gaps close most: one shard lacked such rows, but another not.
-BULK_GAP, TAIL_GAP = 0.6, 0.25
+BULK_GAP, TAIL_GAP = 0.6, 0.1
 
 
 def squashed(surprise: Array) -> Array:
