@@ -1,14 +1,22 @@
 """Scores of `auto` are proper, and its size is chosen by them."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
+from family_table import blobs
 from scipy import stats
 
 import shardfuse
+from shardfuse.engine.dataset import Dataset
+from shardfuse.engine.e_step import e_step
 from shardfuse.families.auto.scoring import mean_log_density
+from shardfuse.families.auto.sparse import ScoreGaussian, SparseKernel
+from shardfuse.families.kernel import Precision
+from shardfuse.mixture.mixture import Mixture
+from shardfuse.table import Table
 
 
 @pytest.mark.parametrize("n_sites", [1, 3])
@@ -100,3 +108,22 @@ def test_a_large_table_is_sampled_and_keeps_its_weight(people, monkeypatch, tmp_
     model = shardfuse.load(tmp_path / "m.json")
     assert model.rows == 20_000 and model.statistics.n_samples == pytest.approx(5000, rel=1e-3)
     assert shardfuse.refine(model, [rows], 1).statistics.n_samples == pytest.approx(20_000)
+
+
+def test_the_sparse_e_step_equals_the_usual_one():
+    rows, rng = blobs(0, 400, 20, apart=0.5), np.random.default_rng(0)
+    model = shardfuse.fit(rows, components=2)
+    absent = rng.random(rows.shape) < 0.8
+    absent[:60], absent[60] = absent[0], True
+    table = Table("rows", model.columns, np.where(absent, np.nan, rows))
+    sparse = replace(model.family, factors=(ScoreGaussian(columns=model.columns),))
+    results = []
+    for family in (model.family, sparse):
+        data = Dataset(table, family, absent.any(0))
+        results.append(e_step(data, Mixture(family, model.weights, model.parameters)))
+    assert isinstance(data.chunker.plan(Precision.DOUBLE, 2, False).kernels[0], SparseKernel)
+    assert results[1].loglik == pytest.approx(results[0].loglik, rel=1e-9)
+    for name, values in vars(results[0].statistics.blocks[0]).items():
+        np.testing.assert_allclose(
+            getattr(results[1].statistics.blocks[0], name), values, atol=1e-8
+        )

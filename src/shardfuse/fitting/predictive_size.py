@@ -8,6 +8,7 @@ from shardfuse.engine.dataset import Dataset
 from shardfuse.engine.e_step import rough_densities, summarise
 from shardfuse.engine.em import Run, Schedule, em
 from shardfuse.errors import warn
+from shardfuse.families.auto.sparse import inversion_work
 from shardfuse.families.auto.states import States
 from shardfuse.families.capabilities import embed
 from shardfuse.fitting import budgets
@@ -69,10 +70,9 @@ def fit_latent(data: Dataset, latent: Latent, options: FitOptions) -> Run:
 def _work_per_pair(data: Dataset) -> float:
     """Return the work for one row and component. Piles leave many scores missing, which costs."""
     absent = np.isnan(data.table.rows(slice(None, None, 1 + len(data) // 1024)))
-    width = sum(len(f.columns) for f in data.family.factors if not isinstance(f, States))
-    return budgets.work(data, 1) / len(data) + np.mean(
-        2 * width**2 * absent.any(1) + 6 * absent.sum(1) ** 3
-    )
+    absent = absent[:, len(data.family.factors[0].columns) :]  # no state is missing
+    completing = 2 * absent.shape[1] ** 2 * absent.any(1).mean() + 6 * min(inversion_work(absent.T))
+    return budgets.work(data, 1) / len(data) + completing
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from shardfuse.families.auto.coding import MISSING, OTHER, Coding, NumberCoding
+from shardfuse.families.auto.sparse import ScoreGaussian
 from shardfuse.families.auto.states import RowMeans, States
 from shardfuse.families.base import Family
-from shardfuse.families.gaussian.full import FullGaussian
 from shardfuse.statistics.linalg import outer
 from shardfuse.statistics.moments import FullMoments, Moments
 from shardfuse.table import Array
@@ -34,8 +34,8 @@ class Layout:
         return States(columns=names, sizes=tuple(coding.n_states for coding in self.codings))
 
     @cached_property
-    def gaussian(self) -> FullGaussian:
-        return FullGaussian(columns=tuple(f"\0score {j}" for j in self.scored))
+    def gaussian(self) -> ScoreGaussian:
+        return ScoreGaussian(columns=tuple(f"\0score {j}" for j in self.scored))
 
     @property
     def factors(self) -> tuple[Family, ...]:
