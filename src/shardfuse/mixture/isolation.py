@@ -9,6 +9,7 @@ from shardfuse.mixture.fitted import Fitted
 from shardfuse.table import Array
 
 MAX_SHARE = 0.03  # of the rows; more are a part of the population, however far out
+STRAY_SHARE = 0.002  # may reach into the gap, as a wide component of stray rows does
 MIN_DISTANCE = 5  # standard deviations of all the other rows
 
 
@@ -45,10 +46,12 @@ def _beyond_gap(centres: Array, spreads: Array, weights: Array, resolution: Arra
     )
     mean = (first / total)[:-1]
     scale = np.sqrt((second / total)[:-1] - mean**2)
-    reach = np.maximum.accumulate(np.where(w > 0, x + sd, -np.inf))[:-1]
     start = np.minimum.accumulate((x - sd)[::-1])[-2::-1]
-    cuts = (total[:-1] >= (1 - MAX_SHARE) * total[-1]) & (scale > resolution) & (start > reach)
+    cuts = (total[:-1] >= (1 - MAX_SHARE) * total[-1]) & (scale > resolution)
     cuts &= x[1:] - mean > MIN_DISTANCE * scale
+    for cut in np.flatnonzero(cuts.any(1)):
+        bridging = (w * (x + sd >= start[cut]))[: cut + 1].sum(0)
+        cuts[cut] &= bridging <= np.minimum(STRAY_SHARE * total[-1], (total[-1] - total[cut]) / 2)
     beyond = np.zeros(x.shape, dtype=bool)
     np.put_along_axis(beyond, order[1:], np.logical_or.accumulate(cuts), axis=0)
     return beyond
