@@ -25,7 +25,7 @@ class Clustering:
 
 
 def chance_gain(family: Product, n_components: int, n_samples: float) -> float:
-    """Return the nats per row that a fit gains on its own rows by chance, as in AIC."""
+    """Return the nats per row that a fit gains on its own rows by chance."""
     return family.free_parameters(n_components) / (2 * n_samples)
 
 
@@ -49,7 +49,7 @@ class Reducer:
     def candidates(self, size: int, starts: Sequence[Statistics]) -> list[Clustering]:
         """Return clusterings from the greedy merge and from other starts, best first.
 
-        One beats the greedy merge only if it is better by more than chance explains.
+        One beats the greedy merge only if it is better by more than AIC allows for overfitting.
         """
         greedy = self.greedy(size)
         if len(self.sources) <= size:
@@ -58,7 +58,7 @@ class Reducer:
         others = [
             self._from(start, size) for start in starts[: affordable(REDUCTION_WORK, work, 2, 4)]
         ]
-        margin = chance_gain(self.family, size, self.sources.n_samples)
+        margin = 2 * chance_gain(self.family, size, self.sources.n_samples)
         return sorted(
             [replace(greedy, score=greedy.score + margin), *others], key=lambda c: -c.score
         )
