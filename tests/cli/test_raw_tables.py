@@ -223,3 +223,14 @@ def test_components_come_heaviest_first(fit, rng):
     for model in (*models, shardfuse.combine(models[:1], components=2), shardfuse.combine(models)):
         assert (np.diff(model.weights) <= 0).all()
     np.testing.assert_allclose(shown(models[0], "centre").ravel(), [9, 18, 0], atol=0.3)
+
+
+def test_refine_learns_an_unknown_column_of_a_component_that_is_at_its_floor(rng):
+    def site():
+        rows = sparse_cluster(rng, rng.normal(50, 1, 2))
+        counts = rng.poisson(3, (len(rows), 2))
+        return np.column_stack([rows, counts, counts.sum(1)])
+
+    sites = [site() for _ in range(10)]
+    combined = shardfuse.combine([shardfuse.fit(rows, "gmm", 2) for rows in sites])
+    assert shown(shardfuse.refine(combined, sites, rounds=2), "spread")[1, 0] < 3

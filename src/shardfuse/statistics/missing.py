@@ -69,7 +69,7 @@ def observed_part(moments: Moments, cells: Array, filler: Moments) -> Moments:
     if not (isinstance(moments, FullMoments) and isinstance(filler, FullMoments)):
         return moments  # the other types never include filled-in values
     share = moments.observed_share
-    cells = cells & (share > 1e-6) & (np.count_nonzero(filler.covariance, axis=2) == 1)
+    cells = cells & (share > 1e-6) & (np.abs(correlations(filler.covariance)).sum(2) < 1 + 1e-4)
     shift = moments.mean - filler.mean
     second = ratio(moments.variance + shift**2 - (1 - share) * filler.variance, share)
     shift = ratio(shift, share)
