@@ -234,3 +234,11 @@ def test_refine_learns_an_unknown_column_of_a_component_that_is_at_its_floor(rng
     sites = [site() for _ in range(10)]
     combined = shardfuse.combine([shardfuse.fit(rows, "gmm", 2) for rows in sites])
     assert shown(shardfuse.refine(combined, sites, rounds=2), "spread")[1, 0] < 3
+
+
+def test_hiding_all_of_a_columns_variation_does_not_make_its_values_absurd(rng):
+    rows = rng.normal(size=(120, 2))
+    rows[:, 0] += 30 * (np.arange(120) % 3)
+    rows[:, 1] = np.where(np.arange(120) % 3, np.nan, 0)
+    rows[[1, 2, 4, 5, 7, 8], 1] = [25, 150, 85, 135, 50, 60]
+    assert shardfuse.fit(rows, "gmm", 3).logpdf(rows).min() > -30

@@ -14,6 +14,7 @@ from shardfuse.families.product import Product, with_counts
 from shardfuse.mixture.estimation import erase_cells, estimate
 from shardfuse.mixture.reduction import merge_costs
 from shardfuse.privacy.counting import Likeliest, Shards, all_together, group_sizes, too_few
+from shardfuse.statistics.missing import DIFFUSE
 from shardfuse.statistics.statistics import Statistics, stack
 from shardfuse.table import Array
 
@@ -63,7 +64,9 @@ def suppress_small(
             run, groups = _merge_smallest(run, sizes, min_rows)
             grouping = replace(grouping, merged_into=groups[grouping.merged_into])
         elif rare.any():
-            cells = _pool_or_erase(shards, family, cells, rare, unknown, min_rows)
+            enough = ~too_few((cell_sizes * rare).sum(0), min_rows)
+            misleading = enough & _narrowed_by_erasing(family, run.statistics, rare)
+            cells = _pool_or_erase(shards, family, cells, rare, unknown, misleading, min_rows)
             run = _with_statistics(run, cells.apply(family, run.statistics))
             if adapt is not None:
                 run = adapt(run, cells)
@@ -89,16 +92,30 @@ def _merge_smallest(run: Run, sizes: Array, min_rows: int) -> tuple[Run, Array]:
     return _with_statistics(replace(run, slots=run.slots[~small]), statistics.merge(groups)), groups
 
 
+def _narrowed_by_erasing(family: Product, statistics: Statistics, cells: Array) -> Array:
+    """Mark the columns whose other cells hardly vary, so that the erased values would be absurd."""
+
+    def variances(some: Statistics) -> Array:
+        totals = (block.by_column().total() for block in some.blocks)
+        return family.by_column([getattr(m, "variance", 0 * m.observed) for m in totals])[0]
+
+    return variances(erase_cells(family, statistics, cells)) * DIFFUSE < variances(statistics)
+
+
 def _pool_or_erase(
     shards: Shards,
     family: Product,
     cells: CellSuppression,
     rare: Array,
     unknown: Array,
+    misleading: Array,
     min_rows: int,
 ) -> CellSuppression:
-    """Pool the columns that have enough values overall, but in no component. Erase other cells."""
-    pooled, overall = rare.any(0) & (rare | unknown).all(0), cells.overall
+    """Pool the columns that have enough values overall, but in no component. Erase other cells.
+
+    The `misleading` columns are pooled too.
+    """
+    pooled, overall = misleading | rare.any(0) & (rare | unknown).all(0), cells.overall
     if pooled.any():
         overall = shards(observed_moments)
         pooled &= ~too_few(group_sizes(shards, family, overall, all_together)[1][0], min_rows)

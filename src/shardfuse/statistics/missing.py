@@ -70,7 +70,7 @@ def observed_part(moments: Moments, cells: Array, filler: Moments) -> Moments:
         return moments  # the other types never include filled-in values
     share = moments.observed_share
     cells = cells & (share > 1e-6) & (np.abs(correlations(filler.covariance)).sum(2) < 1 + 1e-4)
-    shift = moments.mean - filler.mean
+    share, shift = share * cells, moments.mean - filler.mean
     second = ratio(moments.variance + shift**2 - (1 - share) * filler.variance, share)
     shift = ratio(shift, share)
     return _independent(moments, cells, filler.mean + shift, np.maximum(second - shift**2, 0))
