@@ -18,7 +18,6 @@ from shardfuse.errors import CheckFailed, UsageError, check_least, warn
 from shardfuse.fusion.combine import CombineOptions, combine_inputs
 from shardfuse.io.output import PathName, check_writable, locked
 from shardfuse.io.overwriting import guard_model
-from shardfuse.mixture.fitted import Fitted
 from shardfuse.mixture.mixture import Size
 from shardfuse.mixture.profile import Profile
 from shardfuse.mixture.provenance import Input, in_time_order, natural_key, select
@@ -109,16 +108,9 @@ def _chosen(
     def aged(item: Input) -> Input:
         rows = item.model.rows if options.weights == "rows" else each * len(item.shards)
         halvings = min(ages[item] / (choice.half_life or 1), MAX_HALVINGS)
-        return replace(item, model=_with_rows(item.model, rows / 2**halvings))
+        return replace(item, model=item.model.with_rows(rows / 2**halvings))
 
     return list(map(aged, inputs)), replace(options, weights="rows")
-
-
-def _with_rows(model: Fitted, rows: float) -> Fitted:
-    statistics, detail = (
-        s and s.scaled(rows / model.rows) for s in (model.statistics, model.detail)
-    )
-    return replace(model, rows=rows, statistics=statistics, detail=detail)
 
 
 def _without_outliers(inputs: list[Input], rate: float, update: bool) -> list[Input]:

@@ -58,7 +58,7 @@ class Imputer:
     def opened(self, data: Any, reading: ReadOptions) -> Iterator[Filler]:
         selection = selection_for(self.model)
         na_values = (*reading.na_values, *selection.na_values)
-        reading = replace(reading, hollow_rows=True, na_values=na_values)
+        reading = replace(reading, keep_empty_rows=True, na_values=na_values)
         with open_source(data, reading) as source:
             yield Filler(source, without_absent(selection, source, self.target_name), reading)
 

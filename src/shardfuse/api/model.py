@@ -96,5 +96,5 @@ class Model(Fitted):
         return to_gaussian_mixture(self)
 
     def _scorer(self, rows: Any, reading: ReadOptions) -> Scorer:
-        reading = replace(reading, hollow_rows=True)
+        reading = replace(reading, keep_empty_rows=True)
         return Scorer(self, read_table(rows, selection_for(self), reading))

@@ -151,7 +151,7 @@ def score_blocks(
     for index, source in enumerate(sources):
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"data[{index}]"
         name = "stdin" if name == "-" else os.fsencode(name).decode(errors="replace")
-        for table in stream_table(source, selection, replace(reading, hollow_rows=True)):
+        for table in stream_table(source, selection, replace(reading, keep_empty_rows=True)):
             block = dict(zip(kept, table.kept.columns, strict=True)) if kept else {}
             block |= scoring(table)
             if place:

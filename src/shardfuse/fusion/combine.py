@@ -163,15 +163,7 @@ def _weighed(models: list[Fitted], weights: str) -> list[Fitted]:
     if weights == "rows":
         return models
     each = sum(model.rows for model in models) / sum(len(model.shards) for model in models)
-
-    def scaled(model: Fitted) -> Fitted:
-        rows = each * len(model.shards)
-        statistics, detail = (
-            s and s.scaled(rows / model.rows) for s in (model.statistics, model.detail)
-        )
-        return replace(model, rows=rows, statistics=statistics, detail=detail)
-
-    return list(map(scaled, models))
+    return [model.with_rows(each * len(model.shards)) for model in models]
 
 
 def _default_size(models: Sequence[Fitted]) -> Size:

@@ -1,7 +1,7 @@
 """A mixture together with what is known about the rows behind it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -83,6 +83,13 @@ class Fitted(Mixture):
 
     def finest_statistics(self) -> Statistics:
         return self.own_statistics() if self.detail is None else self.detail
+
+    def with_rows(self, rows: float) -> "Fitted":
+        """Return the same model, standing for this total weight."""
+        statistics, detail = (
+            s and s.scaled(rows / self.rows) for s in (self.statistics, self.detail)
+        )
+        return replace(self, rows=rows, statistics=statistics, detail=detail)
 
     def unseen(self) -> Array:
         """Mark the columns that were empty in every shard: the model knows nothing of them."""

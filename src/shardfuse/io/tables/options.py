@@ -20,7 +20,7 @@ class ReadOptions:
     header: bool | None = None
     na_values: tuple[str, ...] = ()  # more spellings of a missing value; numbers are taken too
     sentinels: bool = True  # look for numbers such as -999 that stand for a missing value
-    hollow_rows: bool = False  # a line of delimiters only is a row, as scoring needs
+    keep_empty_rows: bool = False  # a line of delimiters only is a row, as scoring needs
 
     def __post_init__(self) -> None:
         given = [self.na_values] if isinstance(self.na_values, str | Real) else self.na_values

@@ -79,7 +79,7 @@ class TextSource(Source):
         # Arrow pays for each column of each run, so wide tables take longer runs.
         rest = _joined(rest, min(4, 1 + dialect.width // 500))
         body = chain([head[offset:]], rest)
-        runs = read_records(name, body, self.delimiter, line, options.hollow_rows)
+        runs = read_records(name, body, self.delimiter, line, options.keep_empty_rows)
         opening = next(runs, None)
         if opening is None:
             raise ShardfuseError(f"{name}: a header but no rows; check the step that wrote it")
