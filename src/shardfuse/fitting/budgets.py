@@ -14,6 +14,7 @@ from shardfuse.engine.dataset import Dataset
 SORTED_CELLS = 2**20  # a smaller table is sorted first, at a few percent of the fit's time
 RESOLUTION_ROWS = 8192  # show a column's grid, unless the column is nearly constant
 MIN_SAMPLE_ROWS = 3000  # below this, the calls of a pass cost more than its rows
+CHEAP_ROWS = 2**15  # and above this, k-means costs more than a few passes over a large table
 COPIED_CELLS = 2**21  # may be copied without a thought for memory: 16 MB
 MAX_SAMPLE_CELLS = 2**23  # 64 MB
 SAMPLE_GROWTH = 8  # from one sample to the next, so that the smaller ones cost a seventh in all

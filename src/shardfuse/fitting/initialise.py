@@ -105,7 +105,7 @@ class _Initialiser:
         needed = ROWS_PER_PARAMETER * data.family.free_parameters(size)
         if is_first:  # often the only one, so it must cost little beside EM on all rows
             needed = min(needed, len(data) // 4)
-        cheap = len(data) * budgets.CHEAP_PASS / work(data, size)
+        cheap = min(len(data) * budgets.CHEAP_PASS / work(data, size), budgets.CHEAP_ROWS)
         most = budgets.MAX_SAMPLE_CELLS // len(data.family.columns)
         count = max(min(max(needed, cheap), most), len(search.data))
         return replace(search, data=subsample(data, int(count), self.rng))
