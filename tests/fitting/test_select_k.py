@@ -49,9 +49,12 @@ def test_one_round_recovers_most_of_what_pooling_the_rows_gains():
     assert gains[0] > 0.65 * gains[1] > 0
 
 
-def test_combine_goes_by_aic_where_no_size_is_the_true_one():
-    rows = np.random.default_rng(0).gamma(2, 10, size=(6000, 2)).round(1)
+def test_combine_goes_by_aic_where_no_size_is_the_true_one(monkeypatch):
+    rows = np.random.default_rng(0).gamma(2, 10, size=(10_000, 2)).round(1)
     rows[::2, 0] = rows[::2, 0].round(-1)
-    record = (model := combine([fit(part, "gmm") for part in np.split(rows, 6)])).record
+    models = [fit(part, "gmm") for part in np.split(rows[:6000], 6)]
+    record = (model := combine(models)).record
     assert record.aic[str(model.components)] == 0
     assert model.components > int(min(record.bic, key=record.bic.get))
+    monkeypatch.setattr("shardfuse.fusion.draws.GAIN_SEEN", 1)
+    assert model.logpdf(rows[6000:]).mean() > combine(models).logpdf(rows[6000:]).mean()

@@ -56,11 +56,14 @@ def _gain_from_binning(run: Run) -> float:
 
 
 class Descent:
-    """Merges components while BIC, or AIC, improves, in strides that shrink near the best size."""
+    """Merges components while a criterion improves, in strides that shrink near the best size."""
 
-    def __init__(self, search: Search, run: Run, n_samples: float, aic: bool = False) -> None:
+    def __init__(
+        self, search: Search, run: Run, n_samples: float, nats: float | None = None
+    ) -> None:
+        """`nats` for each parameter take the place of BIC's penalty."""
         self.search, self.n_samples = search, n_samples
-        self.penalty = AIC / n_samples if aic else _bic_penalty(n_samples)
+        self.penalty = _bic_penalty(n_samples) if nats is None else nats / n_samples
         # Progress has to be followed until it is small beside one component's penalty.
         self.tol = search.data.family.component_parameters / len(search.data) / 20
         max_iter = 4 if self._is_costly(run.mixture.components) else 10

@@ -11,7 +11,7 @@ from shardfuse.families.draws import matched_draws, min_draws
 from shardfuse.families.product import with_counts
 from shardfuse.fitting.budgets import SEARCH_DRAWS
 from shardfuse.fitting.search import Search
-from shardfuse.fitting.select_k import SAMPLING_PENALTY, Descent, select_k
+from shardfuse.fitting.select_k import AIC, SAMPLING_PENALTY, Descent, select_k
 from shardfuse.fitting.summary import MIN_GROUP
 from shardfuse.fusion.sources import impute
 from shardfuse.fusion.task import Outcome, Task
@@ -24,6 +24,7 @@ from shardfuse.table import Array, Table
 
 SOURCES_EACH = 4  # for each component, at the least; with fewer, it only repeats their noise
 EDGE_GAIN = 0.01  # nats per row that components can gain from the edges of a summary's cells
+GAIN_SEEN = 0.25  # of what a further component gains on real rows; smooth draws hide the rest
 DRAWS_EACH = 200  # for each component of a size that is tried
 
 
@@ -85,7 +86,8 @@ def choose_components(task: Task, rng: np.random.Generator) -> Outcome:
     """Return the components of the best size, and the criteria of the sizes that were tried.
 
     BIC finds the number of clear clusters. If larger sizes go on gaining well above chance, no
-    size is the true one, and AIC then picks one that predicts better.
+    size is the true one, and AIC then picks one that predicts better. Its penalty is scaled to the
+    gains that draws can show.
     """
     first, n_samples = (
         min(max(8, 2 * task.median_size()), task.largest_auto),
@@ -105,7 +107,7 @@ def choose_components(task: Task, rng: np.random.Generator) -> Outcome:
         by_bic = select_k(overfit, first, task.largest_auto, n_samples)
         if top <= by_bic.size or not by_bic.is_coarse(SAMPLING_PENALTY, EDGE_GAIN):
             return Outcome(_without_single_groups(task, by_bic.best.statistics), bic=by_bic.tried)
-        by_aic = Descent(*overfit(top), n_samples, aic=True)
+        by_aic = Descent(*overfit(top), n_samples, AIC * GAIN_SEEN)
         return Outcome(by_aic.finish().statistics, bic=by_bic.tried, aic=by_aic.tried)
 
 
