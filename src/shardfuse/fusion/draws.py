@@ -11,7 +11,7 @@ from shardfuse.families.draws import matched_draws, min_draws
 from shardfuse.families.product import with_counts
 from shardfuse.fitting.budgets import SEARCH_DRAWS
 from shardfuse.fitting.search import Search
-from shardfuse.fitting.select_k import AIC, SAMPLING_PENALTY, Descent, select_k
+from shardfuse.fitting.select_k import AIC, Descent, select_k
 from shardfuse.fitting.summary import MIN_GROUP
 from shardfuse.fusion.sources import impute
 from shardfuse.fusion.task import Outcome, Task
@@ -85,7 +85,7 @@ class Draws:
 def choose_components(task: Task, rng: np.random.Generator) -> Outcome:
     """Return the components of the best size, and the criteria of the sizes that were tried.
 
-    BIC finds the number of clear clusters. If larger sizes go on gaining well above chance, no
+    BIC finds the number of clear clusters. If larger sizes go on gaining more than chance, no
     size is the true one, and AIC then picks one that predicts better. Its penalty is scaled to the
     gains that draws can show.
     """
@@ -105,7 +105,7 @@ def choose_components(task: Task, rng: np.random.Generator) -> Outcome:
         top = min(len(task.sources) // SOURCES_EACH, task.largest_auto)
         task.reducer.greedy(max(top, first))  # on the way to every smaller size
         by_bic = select_k(overfit, first, task.largest_auto, n_samples)
-        if top <= by_bic.size or not by_bic.is_coarse(SAMPLING_PENALTY, EDGE_GAIN):
+        if top <= by_bic.size or not by_bic.is_coarse(AIC / 2, EDGE_GAIN):
             return Outcome(_without_single_groups(task, by_bic.best.statistics), bic=by_bic.tried)
         by_aic = Descent(*overfit(top), n_samples, AIC * GAIN_SEEN)
         return Outcome(by_aic.finish().statistics, bic=by_bic.tried, aic=by_aic.tried)
