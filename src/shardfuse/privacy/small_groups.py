@@ -56,6 +56,7 @@ def suppress_small(
     """
     family, grouping = run.mixture.family, Likeliest.of(run)
     cells = CellSuppression(np.zeros((0, 0), bool), np.zeros(len(family.columns), bool))
+    whole, n_hidden = run.statistics, np.zeros(len(family.columns))
     while True:
         sizes, cell_sizes = group_sizes(shards, family, run.statistics, grouping)
         unknown = family.observed(run.statistics) == 0
@@ -64,8 +65,9 @@ def suppress_small(
             run, groups = _merge_smallest(run, sizes, min_rows)
             grouping = replace(grouping, merged_into=groups[grouping.merged_into])
         elif rare.any():
-            enough = ~too_few((cell_sizes * rare).sum(0), min_rows)
-            misleading = enough & _narrowed_by_erasing(family, run.statistics, rare)
+            n_hidden += (cell_sizes * rare).sum(0)
+            left = erase_cells(family, run.statistics, rare)
+            misleading = ~too_few(n_hidden, min_rows) & _is_far_narrower(family, left, whole)
             cells = _pool_or_erase(shards, family, cells, rare, unknown, misleading, min_rows)
             run = _with_statistics(run, cells.apply(family, run.statistics))
             if adapt is not None:
@@ -92,14 +94,14 @@ def _merge_smallest(run: Run, sizes: Array, min_rows: int) -> tuple[Run, Array]:
     return _with_statistics(replace(run, slots=run.slots[~small]), statistics.merge(groups)), groups
 
 
-def _narrowed_by_erasing(family: Product, statistics: Statistics, cells: Array) -> Array:
-    """Mark the columns whose other cells hardly vary, so that the erased values would be absurd."""
+def _is_far_narrower(family: Product, left: Statistics, whole: Statistics) -> Array:
+    """Mark the columns whose cells that are `left` hardly vary, making erased values absurd."""
 
     def variances(some: Statistics) -> Array:
         totals = (block.by_column().total() for block in some.blocks)
         return family.by_column([getattr(m, "variance", 0 * m.observed) for m in totals])[0]
 
-    return variances(erase_cells(family, statistics, cells)) * DIFFUSE < variances(statistics)
+    return variances(left) * DIFFUSE < variances(whole)
 
 
 def _pool_or_erase(
