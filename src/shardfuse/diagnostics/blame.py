@@ -27,9 +27,7 @@ def _missing_costs(model: Fitted) -> Array:
     """Return about how many nats each column's being missing costs, if the model scores that."""
     if not model.family.mixed:
         return np.zeros(len(model.columns))
-    statistics = model.own_statistics()
-    observed = model.family.observed(statistics).sum(0) / statistics.weight.sum()
-    return -np.log(np.maximum(1 - observed, 0.5 / statistics.n_samples))
+    return -np.log(np.maximum(1 - model.observed_share(), 0.5 / model.own_statistics().n_samples))
 
 
 def _worst(model: Fitted, rows: Array) -> tuple[Array, Array]:

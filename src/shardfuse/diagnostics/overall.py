@@ -23,8 +23,8 @@ def overall(model: Fitted) -> dict[str, Any]:
     What the model cannot tell is None: all but the missing share of an empty column, the quantiles
     of a multinomial count, and the mean and spread of an angle.
     """
-    family, statistics = model.family, model.own_statistics()
-    missing = np.maximum(1 - family.observed(statistics).sum(0) / statistics.weight.sum(), 0)
+    family = model.family
+    missing = np.maximum(1 - model.observed_share(), 0)
     population = Conditionals(_unfloored(model), np.full((1, len(missing)), np.nan), blank=1)
     mean, covariance = _moments(model, population.knowledge * ~model.unknown())
     std = np.sqrt(np.maximum(diagonal(covariance), 0))

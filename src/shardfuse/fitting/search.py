@@ -8,7 +8,6 @@ import numpy as np
 from shardfuse.engine.dataset import Dataset
 from shardfuse.engine.e_step import assign, e_step, summarise
 from shardfuse.engine.em import Run, Schedule, em
-from shardfuse.families.kernel import select_components
 from shardfuse.families.product import Product
 from shardfuse.fitting.held_out import LeaveOneOutStep
 from shardfuse.fitting.kmeans import coordinates, kmeans
@@ -104,9 +103,7 @@ class Search:
         if not self.data.has_missing.any():
             return self.from_partition(groups, max_iter)
         parents = parents[np.unique(groups, return_index=True)[1]]
-        copies = select_components(mixture.parameters, parents)
-        filler = Mixture(mixture.family, mixture.weights[parents], copies)
-        return self._from_filled(groups, filler, max_iter)
+        return self._from_filled(groups, mixture.copies(parents), max_iter)
 
     def _from_filled(self, groups: Array, filler: Mixture, max_iter: int) -> Run:
         """Run EM from a partition. Each group's component of `filler` imputes its values."""

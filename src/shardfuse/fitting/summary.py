@@ -7,7 +7,6 @@ import numpy as np
 from shardfuse.engine.dataset import Dataset
 from shardfuse.engine.e_step import e_step, map_posteriors, normalise
 from shardfuse.engine.em import Run
-from shardfuse.families.kernel import select_components
 from shardfuse.families.product import Product
 from shardfuse.fitting import budgets
 from shardfuse.fitting.fit import Fit
@@ -101,8 +100,7 @@ def _nested_e_step(
         assigned[span] = np.take_along_axis(cells, resp.argmax(0)[None], axis=0)
         return densities
 
-    parameters = select_components(mixture.parameters, parents)
-    copies = Mixture(mixture.family, mixture.weights[parents], parameters)
+    copies = mixture.copies(parents)
     groups = e_step(data, copies, single, cache=False, share_out=share_out).statistics
     return NestedGroups(groups, parents, assigned)
 

@@ -91,6 +91,11 @@ class Fitted(Mixture):
         )
         return replace(self, rows=rows, statistics=statistics, detail=detail)
 
+    def observed_share(self) -> Array:
+        """Return the share of all rows that have a value in each column."""
+        statistics = self.own_statistics()
+        return self.family.observed(statistics).sum(0) / statistics.weight.sum()
+
     def unseen(self) -> Array:
         """Mark the columns that were empty in every shard: the model knows nothing of them."""
         if self.statistics is None:

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import xxhash
 
-from shardfuse.families.kernel import Parameters
+from shardfuse.families.kernel import Parameters, select_components
 from shardfuse.families.product import Product
 from shardfuse.limits import MAX_MAGNITUDE
 from shardfuse.statistics.statistics import Statistics
@@ -37,6 +37,10 @@ class Mixture:
     @property
     def components(self) -> int:
         return len(self.weights)
+
+    def copies(self, index: Array) -> "Mixture":
+        """Return these components, perhaps repeated. Each keeps its weight, unnormalised."""
+        return Mixture(self.family, self.weights[index], select_components(self.parameters, index))
 
     def digest(self) -> str:
         """Identify the distribution, to tell whether two fits began from the same one."""

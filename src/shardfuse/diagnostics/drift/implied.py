@@ -28,7 +28,7 @@ def implied_outline(model: Fitted) -> Outline:
     outline = outline_of(table, Sample.of(table), 0, listed)
     # Its errors are those of the shard's rows and of the draws together.
     sampled = max(1, round(1 / (1 / statistics.n_samples + 1 / outline.sampled)))
-    observed = (family.observed(statistics).sum(0) / statistics.weight.sum()).clip(0, 1).round(6)
+    observed = model.observed_share().clip(0, 1).round(6)
     scales = dict(zip(model.columns, observed * sampled / outline.sampled, strict=True))
     labels = {
         name: {label: n for label, times in counts.items() if (n := round(times * scales[name]))}
